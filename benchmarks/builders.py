@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import contextlib
 import os
 import re
@@ -15,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+import gpubuild
 
 NAMES = ("torch", "threads", "ccache", "sccache", "gpubuild")
 
@@ -71,6 +74,8 @@ def _sccache_server(env: dict[str, str]) -> Iterator[psutil.Process]:
 def builder(name: str, folder: Path) -> Iterator[Builder]:
     cache = str(folder / "cache")
     if name == "gpubuild":
+        # pip compiles an installed package, as it did torch, but not an editable one.
+        compileall.compile_dir(gpubuild.__path__[0], quiet=1)
         run = (sys.executable, "-m", "gpubuild", "run", "--")
         yield Builder((*run, sys.executable), {"GPUBUILD_CACHE_DIR": cache})
         return

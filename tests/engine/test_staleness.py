@@ -169,6 +169,40 @@ def test_an_installed_package_upgraded_behind_a_link(work):
         assert work.call("out.so") == 11 * value
 
 
+@pytest.mark.parametrize("spelling", ["one/two/value.h", "one/two/../two/value.h"])
+@pytest.mark.parametrize("present", ["earlier", "earlier/one", "earlier/one/two"])
+def test_a_shadow_appears_at_any_depth(work, spelling, present):
+    (work.root / present).mkdir(parents=True)
+    work.write("a.cpp", f'#include <{spelling}>\nextern "C" int answer() {{ return VALUE; }}\n')
+    for folder, value in (("later", 1), ("earlier", 2)):
+        work.write(f"{folder}/one/two/value.h", f"#define VALUE {value}\n")
+        Build(work, ["a.cpp"], Settings(include_dirs=("earlier", "later")))
+        assert work.call("out.so") == value
+
+
+def test_a_shadow_in_the_parent_of_a_linked_folder(work):
+    # link/.. is the folder vendor, however much it reads like the project's own.
+    (work.root / "vendor/inner").mkdir(parents=True)
+    (work.root / "link").symlink_to("vendor/inner")
+    work.write("a.cpp", '#include <value.h>\nextern "C" int answer() { return VALUE; }\n')
+    for folder, value in (("later", 1), ("vendor", 2)):
+        work.write(f"{folder}/value.h", f"#define VALUE {value}\n")
+        Build(work, ["a.cpp"], Settings(host_flags=("-Ilink/..", "-Ilater")))
+        assert work.call("out.so") == value
+
+
+def test_headers_that_include_each_other_by_their_parent_stay_cheap(work, monkeypatch):
+    for number in range(24):
+        following = f'#include "../{"ba"[number % 2]}/h{number + 1}.h"\n' * (number < 23)
+        work.write(f"include/{'ab'[number % 2]}/h{number}.h", following)
+    work.write("a.cpp", "#include <a/h0.h>\n")
+    Build(work, ["a.cpp"])
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda folder: listed.append(folder) or listdir(folder))
+    assert Build(work, ["a.cpp"]).ran == []
+    assert 0 < len(listed) < 600
+
+
 @pytest.mark.parametrize("directive", [".incbin", ".include"])
 def test_a_file_that_the_assembler_reads(work, directive):
     work.write(

@@ -108,6 +108,7 @@ class Files:
         self._entry_digests: dict[str, str] = {}
         self._programs: dict[str, tuple[int, ...] | None] = {}
         self._links: dict[tuple[str, ...], str] = {}
+        self._spellings: dict[tuple[str, str], str] = {}
 
     def read(self, path: str) -> tuple[bytes, str]:
         """The content, and its digest as first seen. A missing file has an empty digest."""
@@ -169,6 +170,17 @@ class Files:
             real = {os.path.normpath(f): os.path.realpath(f) for f in folders if os.path.isabs(f)}
             self._links[folders] = "\n".join(to for at, to in real.items() if to != at)
         return self._links[folders]
+
+    def plain_spelling(self, root: str, folder: str) -> str:
+        """`folder` without its detours through "..", unless a link makes them lead elsewhere."""
+        if (root, folder) not in self._spellings:
+            plain = os.path.normpath(folder)
+            try:
+                same = plain == folder or os.path.samefile(under(root, folder), under(root, plain))
+            except OSError:
+                same = False
+            self._spellings[root, folder] = plain if same else folder
+        return self._spellings[root, folder]
 
     def watch_program(self, path: str) -> None:
         if path not in self._programs:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from gpubuild.engine.files import Files, under
 from gpubuild.engine.step import Blob, digest_of, fingerprint
 from gpubuild.engine.store import Store
+from gpubuild.engine.tails import Tails
 
 _MANY = 500
 _PROBED = re.compile(rb'__has_include\w*\s*\(\s*(?:[<"]([^>"\n]+)[>"]|(\w+))')
@@ -66,19 +67,8 @@ class HeaderSet:
         self._candidates: dict[str, Candidates] = {}
 
     @functools.cached_property
-    def _names(self) -> set[str]:
-        return set().union(*(names for _, names in self._sought))
-
-    @functools.cached_property
-    def _tails(self) -> dict[str, dict[str, set[str]]]:
-        """An #include spelled some tail of the path. These are the tails, by their first part."""
-        index: dict[str, dict[str, set[str]]] = {}
-        for folder, names in self._sought:
-            parts = [part for part in folder.split("/") if part]
-            for start, first in enumerate(parts):
-                tails = index.setdefault(first, {})
-                tails.setdefault("/".join(parts[start:]), set()).update(names)
-        return index
+    def _tails(self) -> Tails:
+        return Tails.of(self._sought)
 
     def digests(self, root: str = "") -> dict[str, str]:
         folders = ((under(root, folder), names) for folder, names in self.listing.items())
@@ -86,22 +76,24 @@ class HeaderSet:
 
     def could_find(self, path: str) -> bool:
         """Whether a file or folder of this name may be, or hold, one that an include asks for."""
-        folder, name = _split(path)
-        below = self._tails.get(name, {}).items()
-        held = (f"{folder}{tail}/{each}" for tail, names in below for each in names)
-        return name in self._names or any(map(os.path.exists, held))
+        _, name = _split(path)
+        below = self._tails.below.get(name)
+        held = below.paths(path) if below else ()
+        return name in self._tails.names or any(map(os.path.exists, held))
 
     def candidates(self, files: Files, base: str) -> Candidates:
         if base not in self._candidates:
-            folder = under(self.root, base)
-            entries = files.listing(folder)
-            found = [(base, sorted(names))] if (names := entries & self._names) else []
-            listed = [folder]
-            for first in entries.intersection(self._tails):
-                for tail, sought in self._tails[first].items():
-                    listed.append(f"{folder}/{tail}")
-                    if names := files.listing(listed[-1]) & sought:
-                        found.append((f"{base}/{tail}", sorted(names)))
+            found, listed, pending = [], [], [(base, self._tails)]
+            while pending:
+                folder, tails = pending.pop()
+                listed.append(under(self.root, folder))
+                entries = files.listing(listed[-1])
+                if names := entries & tails.names:
+                    found.append((folder, sorted(names)))
+                for part, below in tails.below.items():
+                    # A folder that cannot be listed may still be passed through.
+                    if part in entries or not (entries or folder == base):
+                        pending.append((f"{folder}/{part}", below))
             found.sort()
             text = "\0".join([f"{at}\0{'/'.join(names)}" for at, names in found])
             digest = digest_of(os.fsencode(text)) if found else ""
@@ -174,12 +166,12 @@ class Headers:
 
     def candidates(self, sets: Sequence[HeaderSet], search_dirs: Iterable[str]) -> list[Candidates]:
         """Every file that the includes could find. A new one may shadow an old one."""
-        bases = _bases(sets, search_dirs)
+        bases = self._bases(sets, search_dirs)
         return [each.candidates(self._files, base) for each in sets for base in bases]
 
     def candidates_digest(self, sets: Sequence[HeaderSet], search_dirs: Iterable[str]) -> str:
         """Stands for `candidates`. Those below absolute folders are many, and seldom change."""
-        bases = _bases(sets, search_dirs)
+        bases = self._bases(sets, search_dirs)
         absolute = tuple(base for base in bases if base.startswith("/"))
         own = [base for base in bases if not base.startswith("/")]
         digests = [each.candidates(self._files, base).digest for each in sets for base in own]
@@ -200,6 +192,7 @@ class Headers:
             self._digests[headers, bases] = digest
         return self._digests[headers, bases]
 
-
-def _bases(sets: Sequence[HeaderSet], search_dirs: Iterable[str]) -> list[str]:
-    return sorted({".", *search_dirs}.union(*(headers.folders for headers in sets)))
+    def _bases(self, sets: Sequence[HeaderSet], search_dirs: Iterable[str]) -> list[str]:
+        """Where includes look. Headers that include "../x.h" spell one folder in many ways."""
+        folders = {".", *search_dirs}.union(*(headers.folders for headers in sets))
+        return sorted({self._files.plain_spelling(sets[0].root, folder) for folder in folders})

@@ -16,11 +16,8 @@ from typing import IO
 
 from gpubuild.console import say
 from gpubuild.console.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identity
-from gpubuild.engine.store import Store
-from gpubuild.errors import GpubuildError, UsageError
+from gpubuild.errors import UsageError
 from gpubuild.launch.hook import DEPENDENCIES
-from gpubuild.probe.cuda import choose_toolkit
-from gpubuild.probe.machine import Machine
 
 # What a build imports. Each works on any Python version, being pure or of the stable ABI.
 _PACKAGES = (
@@ -40,12 +37,12 @@ def _link(name: str, folder: Path) -> None:
 def _path_with_nvcc(python: str | None) -> str:
     """Scripts look for nvcc on PATH, and quietly build without their kernels if it is not there."""
     path = os.environ.get("PATH", os.defpath)
-    if not shutil.which("nvcc"):
-        with contextlib.suppress(GpubuildError), Store.temporary() as store:
-            machine = Machine(store, python)
-            toolkit = choose_toolkit(machine.python, machine.torch, machine.host().program.path)
-            return os.pathsep.join([path, os.path.dirname(toolkit.nvcc)])
-    return path
+    if shutil.which("nvcc"):
+        return path
+    from gpubuild.probe.cuda import default_toolkit
+
+    toolkit = default_toolkit(python)
+    return os.pathsep.join([path, os.path.dirname(toolkit.nvcc)]) if toolkit else path
 
 
 @contextlib.contextmanager
@@ -74,7 +71,7 @@ def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list
     pending = ""
     while True:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0.1)
+            process.wait(0.02)
         *lines, pending = (pending + relayed.read()).split("\n")
         yield from map(json.loads, lines)
         if process.returncode is not None:

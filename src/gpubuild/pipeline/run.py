@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import os
 import sys
 import tempfile
@@ -33,6 +34,7 @@ from gpubuild.probe.machine import Machine
 
 T = TypeVar("T")
 _ATTEMPTS = 3
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,17 @@ def _open_store(cache: Path | None, listener: Listener) -> Iterator[Store]:
         finally:
             if cache and store.bytes_added:
                 trim_when_due(cache, store.bytes_added, limit)
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A build makes little garbage, and a full collection walks all of the caller's torch."""
+    before = gc.get_threshold()
+    with contextlib.ExitStack() as undo:
+        if 0 < before[0] < _OBJECTS_BETWEEN_COLLECTIONS:
+            undo.callback(gc.set_threshold, *before)
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        yield
 
 
 def _context(project: Project, options: Options, store: Store, listener: Listener) -> Context:
@@ -139,7 +152,7 @@ def _build(
     listener: Listener,
     with_dependencies: bool,
 ) -> list[Built]:
-    with _open_store(cache, listener) as store:
+    with _rare_collections(), _open_store(cache, listener) as store:
         context = _context(project, options, store, listener)
         require_room(Path(tempfile.gettempdir()))  # or the compilers would only seem broken
         return _run_to_end(_execute(context, resolve(context), with_dependencies))

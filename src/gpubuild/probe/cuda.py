@@ -14,9 +14,15 @@ from pathlib import Path
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
 from gpubuild.probe.command import ask
 from gpubuild.probe.dryrun import NvccRefused, dry_run, split_words
-from gpubuild.probe.host import HostCompiler, command_from, without_launcher
-from gpubuild.probe.python import Python
-from gpubuild.probe.torch import Torch
+from gpubuild.probe.host import (
+    HostCompiler,
+    command_from,
+    default_cxx,
+    locate_compiler,
+    without_launcher,
+)
+from gpubuild.probe.python import Python, find_python
+from gpubuild.probe.torch import Torch, find_torch
 
 _NVCC_VARIABLES = ("CUDACXX", "PYTORCH_NVCC")
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAHOME")
@@ -191,6 +197,15 @@ def fitting_toolkit(candidate: Candidate, wanted: str | None, host_compiler: str
             install_hint(wanted or toolkit.release),
         )
     return toolkit
+
+
+def default_toolkit(executable: str | None = None) -> Toolkit | None:
+    """What a build for that Python would choose, if anything. The build says what is wrong."""
+    try:
+        python, (compiler, _) = find_python(executable), locate_compiler(default_cxx())
+        return choose_toolkit(python, find_torch(python), compiler)
+    except GpubuildError:
+        return None
 
 
 def choose_toolkit(python: Python, torch: Torch | None, host_compiler: str) -> Toolkit:

@@ -92,7 +92,8 @@ def installed_compilers(*more_folders: str) -> list[str]:
     return list(found.values())
 
 
-def probe_host(command: Sequence[str], store: Store) -> HostCompiler:
+def locate_compiler(command: Sequence[str]) -> tuple[str, list[str]]:
+    """The program's path, and the flags that follow it."""
     name, *flags = without_launcher(command)
     path = shutil.which(name)
     if path is None:
@@ -100,7 +101,11 @@ def probe_host(command: Sequence[str], store: Store) -> HostCompiler:
             f"the C++ compiler {name!r} was not found",
             "install one (apt install g++, or conda install gxx_linux-64), or set CXX to its path",
         )
-    path = os.path.abspath(path)
+    return os.path.abspath(path), flags
+
+
+def probe_host(command: Sequence[str], store: Store) -> HostCompiler:
+    path, flags = locate_compiler(command)
     unset = dict.fromkeys(INCLUDE_VARIABLES)
     answer = ask([path, *flags, "-E", "-dM", "-v", "-x", "c++", os.devnull], env=unset)
     macros = dict(re.findall(r"(?m)^#define (\w+) (.*)$", answer.stdout))

@@ -7,11 +7,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from gpubuild.engine.store import Store
-from gpubuild.errors import GpubuildError, ToolchainError
+from gpubuild.errors import ToolchainError
 from gpubuild.probe import oneapi, rocm
-from gpubuild.probe.cuda import Toolkit, choose_toolkit
-from gpubuild.probe.machine import Machine
+from gpubuild.probe.cuda import Toolkit, default_toolkit
 from gpubuild.probe.python import find_python
 from gpubuild.probe.torch import Torch, find_torch
 from gpubuild.torch._original import set_by_script
@@ -40,13 +38,7 @@ def _toolkit() -> Toolkit | None:
 
 @functools.lru_cache(maxsize=1)
 def _toolkit_in(environment: frozenset[tuple[str, str]]) -> Toolkit | None:
-    """None if there is none. Metadata needs no toolkit, and a build will say what is wrong."""
-    with Store.temporary() as store:
-        machine = Machine(store)
-        try:
-            return choose_toolkit(machine.python, machine.torch, machine.host().program.path)
-        except GpubuildError:
-            return None
+    return default_toolkit()
 
 
 def _cuda_home() -> str | None:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support import GPUBUILD
+
 SETUP = """
     import os
     from setuptools import setup
@@ -66,12 +68,12 @@ def write_wheel(folder, name, requires, code):
         wheel.writestr(f"{info}/RECORD", "")
 
 
-def environment_with_torch(work):
-    """A venv with torch and pip, but neither gpubuild nor most of what it depends on."""
+def environment_with(work, *names):
+    """A venv with these and pip, but neither gpubuild nor most of what it depends on."""
     work.run(sys.executable, "-m", "venv", "--without-pip", "venv")
     (site,) = work.root.glob("venv/lib/*/site-packages")
     ours = Path(sysconfig.get_path("purelib"))
-    names = ("torch", "pip", "setuptools", "typing_extensions")
+    names = (*names, "pip", "setuptools", "typing_extensions")
     tops = {file.parts[0] for name in names for file in metadata.files(name)}
     for top in (tops | {"nvidia"}) - {"..", "__pycache__"}:
         (site / top).symlink_to(ours / top)
@@ -88,7 +90,7 @@ def test_install_builds_afresh_against_the_targets_torch(project, installer):
     )
     project.write("MANIFEST.in", "include m.cpp")
     project.run(sys.executable, "setup.py", "-q", "sdist", "-d", "wheels")
-    site = environment_with_torch(project)
+    site = environment_with(project, "torch")
     before = {path.name for path in site.iterdir()}
     install = ("install", "sample", "--python", "venv", "--installer", installer)
     offline = ("--", "--no-index", "--find-links", wheels)
@@ -105,3 +107,16 @@ def test_install_builds_afresh_against_the_targets_torch(project, installer):
     assert "nope" in "".join(failed.stderr.splitlines()[-7:])
     assert failed.stderr.splitlines()[-1].startswith("full log: ")
     assert project.call(site / "m.so") == 42
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_install_says_when_the_target_lacks_torch(project, installer):
+    environment_with(project)
+    project.write("pyproject.toml", '[build-system]\nrequires = ["setuptools"]')
+    install = ("install", ".", "--python", "venv", "--installer", installer, "--", "--no-index")
+    failed = project.run(*GPUBUILD, *install, env={"WITH_EXTENSION": "1"}, status=1)
+    cause, fix = failed.stderr.splitlines()[-2:]
+    assert cause.endswith(f"torch, which is not installed for {project.root}/venv/bin/python")
+    assert fix.startswith("fix: install the torch")
+    project.write("setup.py", "import absent")
+    assert "needs torch" not in project.run(*GPUBUILD, *install, status=1).stderr

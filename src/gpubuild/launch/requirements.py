@@ -20,6 +20,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpubuild.console.relay import relay
+from gpubuild.errors import ToolchainError
 from gpubuild.launch.hook import INSTALLER_VARIABLE
 
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
@@ -99,10 +100,16 @@ def supply(overlay: str) -> None:
         answer = folder / "dynamic.json"
         backend = [system.get("build-backend", _LEGACY_BACKEND), *system.get("backend-path", ())]
         # If this fails, so will the hook that we are running in, and with the better message.
-        subprocess.run(
+        asked = subprocess.run(
             [sys.executable, "-c", _ASK_BACKEND, str(answer), *backend],
             capture_output=True,
             check=False,
         )
         if answer.exists():
             _install(json.loads(answer.read_text()), folder)
+        elif b"No module named 'torch'" in asked.stderr:
+            missing = ToolchainError(
+                f"the build script needs torch, which is not installed for {sys.executable}",
+                "install the torch that you will run with, then try again",
+            )
+            relay("error", str(missing))

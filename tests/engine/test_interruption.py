@@ -38,11 +38,14 @@ def finished_steps(lines):
 
 
 @pytest.mark.parametrize(
-    "sources",
-    [SOURCES, pytest.param((*SOURCES, "kernel.cu"), marks=pytest.mark.slow)],
-    ids=["c++", "cuda"],
+    ("sources", "moments"),
+    [
+        pytest.param(SOURCES, 15, id="c++, briefly"),
+        pytest.param(SOURCES, 50, id="c++", marks=pytest.mark.slow),
+        pytest.param((*SOURCES, "kernel.cu"), 50, id="cuda", marks=pytest.mark.slow),
+    ],
 )
-def test_sigkill_at_50_random_moments(work, monkeypatch, sources):
+def test_sigkill_at_random_moments(work, monkeypatch, sources, moments):
     write_project(work)
     write_kernel(work)
     undisturbed = Build(work, sources, arch="9.0")
@@ -64,9 +67,9 @@ def test_sigkill_at_50_random_moments(work, monkeypatch, sources):
         assert finished_steps(lines) <= Counter(describe(s) for s in again.steps if s.cached)
         reused += finished_steps(lines).total()
         kills += build.returncode == -signal.SIGKILL
-        if kills == 50:
+        if kills == moments:
             break
-    assert kills == 50 and reused > 50
+    assert kills == moments and reused > moments
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ def test_learned_optimizer_runs_with_its_extensions_off(tmp_path):
     assert "the extension is switched off" in skips_in_own_tests(project)
 
 
+@pytest.mark.slow
 def test_ocr_ops_builds_in_place(tmp_path):
     project = copy_of("ocr_ops", tmp_path)
     report = project.build("build", "--inplace", env=ONE_ARCH)

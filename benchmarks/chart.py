@@ -37,7 +37,7 @@ def main() -> None:
     for panel, (label, times) in zip(panels.flat, groups.items(), strict=True):
         names = [name for name in reversed(NAMES) if name in times]
         bars = panel.barh(names, [times[n] for n in names], color=[COLOURS[n] for n in names])
-        panel.bar_label(bars, fmt="%.0f", padding=3)
+        panel.bar_label(bars, fmt=lambda value: f"{value:.{int(value < 10)}f}", padding=3)
         panel.set_ylabel(label, rotation=0, ha="right", va="center")
         panel.tick_params(length=0, labelbottom=False)
         panel.margins(x=0.08)

@@ -6,6 +6,8 @@ from gpubuild.backends.cuda.targets import VARIABLES
 from gpubuild.probe.devices import visible_devices
 from support import Workspace
 
+pytest_plugins = ["time_limits"]
+
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path_factory):

@@ -19,6 +19,7 @@ from gpubuild.engine.resources import available_memory_mb
 from gpubuild.engine.scheduler import ALONE, Scheduler
 from gpubuild.engine.step import Step
 from gpubuild.engine.urls import redact
+from gpubuild.engine.waiting import stop, within
 from gpubuild.engine.worker import Locate, Reply, run_step
 from gpubuild.errors import ToolchainError
 from gpubuild.events import Listener, Note
@@ -68,12 +69,13 @@ class Cluster:
         return None
 
     async def aclose(self) -> None:
-        tasks = [task for task in (self._connection, self._watcher) if task]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        # In this order, since the connection starts the watcher.
+        if self._connection:
+            await stop([self._connection])
+        if self._watcher:
+            await stop([self._watcher])
         with contextlib.suppress(Exception):
-            await asyncio.wait_for(self._resources.aclose(), _ANSWER_SECONDS)
+            await within(_ANSWER_SECONDS, self._resources.aclose())
 
     async def _connect(self) -> Any:
         await asyncio.to_thread(importlib.import_module, "distributed")  # beside preprocessing
@@ -109,8 +111,9 @@ class Cluster:
             client = Client(
                 target, timeout=_ANSWER_SECONDS, set_as_default=False, asynchronous=True
             )
-            await self._resources.enter_async_context(client)
-            await self._survey(client)
+            # The client's own timeout covers the connection, and not the answers that follow.
+            await within(2 * _ANSWER_SECONDS, self._resources.enter_async_context(client))
+            await within(_ANSWER_SECONDS, self._survey(client))
         except Exception as error:
             where = redact(self._address or "127.0.0.1")
             raise ToolchainError(
@@ -140,7 +143,7 @@ class Cluster:
                 self._warn(f"the cluster has no worker; waiting up to {_WORKERLESS_SECONDS} s")
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                await asyncio.wait_for(self._survey(client), _ANSWER_SECONDS)
+                await within(_ANSWER_SECONDS, self._survey(client))
             except Exception:
                 return self._warn(_LOST)
         self._warn("no worker joined the cluster; the remaining steps run here")
@@ -175,7 +178,7 @@ class Cluster:
             stranded = asyncio.ensure_future(self._all_gone(placement.get("workers")))
             sending = asyncio.ensure_future(self._submit(client, step, key, inputs, placement))
             await _until_first_of(sending, stranded)
-            if sending.cancelled():
+            if sending.cancelled() or not sending.done():
                 continue
             reply = sending.result()
             if reply is None or reply.lacking is None:
@@ -207,8 +210,9 @@ class Cluster:
         try:
             await asyncio.wait([asking, self._watcher], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            asking.cancel()
-        (answer,) = await asyncio.gather(asking, return_exceptions=True)
+            await stop([asking])
+        answered = asking.done() and not asking.cancelled()
+        answer = (asking.exception() or asking.result()) if answered else asyncio.CancelledError()
         if isinstance(answer, Reply):
             return answer
         if client.status != "running":
@@ -229,6 +233,4 @@ async def _until_first_of(*tasks: asyncio.Future[Any]) -> None:
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        await stop(tasks)

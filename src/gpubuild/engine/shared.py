@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from gpubuild.engine.bundle import VERSION, Bundle, DamagedBundle
 from gpubuild.engine.urls import redact
+from gpubuild.engine.waiting import stop, within
 from gpubuild.events import Listener, Note
 
 T = TypeVar("T")
@@ -86,9 +87,7 @@ class SharedCache:
                 self._warn(f"was too slow to take the last {len(late)} entries")
 
     async def aclose(self) -> None:
-        for upload in self._uploads:
-            upload.cancel()
-        await asyncio.gather(*self._uploads, return_exceptions=True)
+        await stop(self._uploads)
 
     async def _send(self, key: str, bundle: Callable[[], Bundle | None]) -> None:
         async with self._senders:
@@ -101,7 +100,7 @@ class SharedCache:
 
     @staticmethod
     async def _request(work: Callable[[], T], timeout: float | None) -> T:
-        return await asyncio.wait_for(asyncio.wrap_future(_in_background(work)), timeout)
+        return await within(timeout, asyncio.wrap_future(_in_background(work)))
 
     def _import_driver(self) -> bool:
         protocol = self._url.partition("://")[0] if "://" in self._url else "file"

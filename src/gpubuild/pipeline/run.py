@@ -23,6 +23,7 @@ from gpubuild.engine.local import require_room
 from gpubuild.engine.resources import usable_cores
 from gpubuild.engine.store import LostBlob, Store, cache_dir, size_limit
 from gpubuild.engine.upkeep import trim_when_due
+from gpubuild.engine.waiting import run_loop
 from gpubuild.errors import BuildError, GpubuildError, UsageError
 from gpubuild.events import Finished, Listener, Note, Planned, ignore
 from gpubuild.model import Options, Project
@@ -91,7 +92,7 @@ def _run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
 
     with ThreadPoolExecutor(1) as thread:
         try:
-            return thread.submit(asyncio.run, interruptible()).result()
+            return thread.submit(run_loop, interruptible()).result()
         except BaseException:
             interrupted.set_result(None)  # on Ctrl-C, this ends every child
             raise

@@ -1,12 +1,15 @@
 """Architecture lists as people type them, and which list wins."""
 
 import json
+import platform
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpubuild.artifacts.guard_runtime import _runs_on as guards_runs_on
 from gpubuild.backends.cuda.options import parse_options
 from gpubuild.backends.cuda.targets import at_least, choose_targets, targets_in_flags
 from gpubuild.errors import UsageError
@@ -128,10 +131,51 @@ def test_min_arch_leaves_no_gap_in_the_portable_list(toolkit):
     assert kept.of_kind("sm")[:2] == ("89", "90")
 
 
+def torchs_requirements(torch, name):
+    """A table of torch.cuda, evaluated alone because importing torch takes seconds."""
+    source = (torch.root / "cuda/__init__.py").read_text()
+    start, end = source.index("class _CompatInterval"), source.index("PYTORCH_RELEASES_CODE_CC:")
+    exec(source[start:end], found := {})
+    return found[name]
+
+
+@pytest.mark.parametrize("covers", [runs_on, guards_runs_on])
+@pytest.mark.parametrize(
+    ("cuda", "table"),
+    [((13, 1), "DEVICE_REQUIREMENT"), ((13, 2), "DEVICE_REQUIREMENT_POST_JETSON_SBSA_UNIFICATION")],
+)
+def test_machine_code_covers_the_gpus_that_torch_says(machine, covers, cuda, table):
+    requirements = torchs_requirements(machine.torch, table)
+    assert 87 in requirements
+    for built, served in requirements.items():
+        found = [gpu for gpu in requirements if covers(f"sm_{built}", gpu, cuda)]
+        assert found == [gpu for gpu in requirements if gpu in served], built
+    assert covers("compute_80", 87, cuda) and covers("compute_87", 89, cuda)
+    assert not covers("sm_100f", 101, cuda)
+
+
+@pytest.mark.parametrize(
+    ("processor", "cuda", "minimum", "expected"),
+    [
+        ("aarch64", (13, 0), "7.5", "75 80 87 90 100 110 120"),
+        ("aarch64", (13, 0), "8.6", "86 87 90 100 110 120"),
+        ("aarch64", (13, 2), "7.5", "75 80 90 100 110 120"),
+        ("x86_64", (13, 0), "7.5", "75 80 90 100 120"),
+        ("x86_64", (13, 0), "8.7", "89 90 100 120"),
+    ],
+)
+def test_the_portable_list_and_jetson(toolkit, monkeypatch, processor, cuda, minimum, expected):
+    monkeypatch.setattr(platform, "machine", lambda: processor)
+    portable = choose_targets(replace(toolkit, version=cuda), pytest.fail, for_shipping=True)
+    kept = at_least(portable, minimum, "x.cu", lambda note: None)
+    assert " ".join(kept.of_kind("sm")) == expected
+
+
 @pytest.mark.parametrize(
     ("gpus", "variables", "expected"),
     [
         ((86, 90), {}, ("86 90", "90")),
+        ((87,), {}, ("87", "87")),
         ((140,), {}, ("", "121")),  # newer than the toolkit
         ((109, 120), {}, ("103 120", "120")),  # unknown, but of a known generation
         ((61, 86), {}, ("86", "86")),  # an old card drives the display

@@ -43,8 +43,9 @@ def test_a_driver_too_old_for_torch(work, with_gpus):
 
 
 def test_targets_that_miss_the_gpu(work, with_gpus):
-    found = doctor(work, with_gpus(90) | {"TORCH_CUDA_ARCH_LIST": "8.6"})
+    found = doctor(work, with_gpus(87, 90) | {"TORCH_CUDA_ARCH_LIST": "8.6"})
     assert "do not run on the G90: build with --arch 9.0" in problems(found)
+    assert "do not run on the G87: build with --arch 8.7" in problems(found)
 
 
 def test_a_torch_with_no_kernels_for_the_gpu(work, with_gpus):

@@ -94,6 +94,8 @@ def test_our_own_module_and_its_stamp(work, kernel, toolkit):
     ("name", "gpu", "cuda", "runs", "said"),
     [
         ("sass.so", 89, (13, 0), True, ""),
+        ("sass.so", 87, (13, 0), False, "--arch 8.7"),
+        ("ptx.so", 87, (13, 0), True, "first compiles its PTX"),
         ("sass.so", 80, (13, 0), False, "no kernel image"),
         ("sass.so", 90, (13, 0), False, "--arch 9.0"),
         (WHEEL, 90, (13, 9), False, "pkg/_C.so: it has no code"),

@@ -132,6 +132,7 @@ def test_the_stable_abi_accepts_any_later_torch(work):
         ("90", None, "sm_90\nfix: GPUBUILD_ARCH=9.0 "),
         ("86 90", None, "sm_90\nfix: GPUBUILD_ARCH=8.6,9.0 "),
         ("86 90", "0", None),
+        ("87", None, "sm_87\nfix: GPUBUILD_ARCH=8.7 "),
         ("90", "0", "sm_90"),
         ("90", "", None),
     ],

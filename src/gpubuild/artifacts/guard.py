@@ -19,6 +19,7 @@ _FROM_STAMP = (
     "backend",
     "cxx11_abi",
     "targets",
+    "toolkit",
     "torch",
     "torch_cuda",
     "torch_hip",

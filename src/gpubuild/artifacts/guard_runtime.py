@@ -110,11 +110,15 @@ def _capabilities() -> list[int]:
     return found
 
 
-def _runs_on(target: str, gpu: int) -> bool:
+def _runs_on(target: str, gpu: int, cuda: tuple[int, ...] = ()) -> bool:
     kind, _, arch = target.partition("_")
-    number = int(arch.rstrip("af"))
-    if arch.endswith("a"):
+    # CUDA 13 renamed 101 to 110.
+    number, gpu = (110 if each == 101 else each for each in (int(arch.rstrip("af")), gpu))
+    # Jetson boards have machine code of their own. CUDA 13.2 lets two of them run others' too.
+    if arch.endswith("a") or (kind == "sm" and number in (53, 62, 72, 87)):
         return gpu == number
+    if kind == "sm" and (gpu in (53, 62) or (gpu in (72, 87) and cuda < (13, 2))):
+        return False
     any_later = kind == "compute" and not arch.endswith("f")
     return gpu >= number and (any_later or gpu // 10 == number // 10)
 
@@ -124,8 +128,8 @@ def _warn_of_uncovered_gpus() -> None:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if not targets or (visible is not None and visible.strip() in ("", "-1")):
         return
-    gpus = set(_capabilities())
-    uncovered = {gpu for gpu in gpus if not any(_runs_on(target, gpu) for target in targets)}
+    gpus, cuda = set(_capabilities()), tuple(_release(_FACTS["toolkit"]))
+    uncovered = {gpu for gpu in gpus if not any(_runs_on(each, gpu, cuda) for each in targets)}
     # NVML numbers GPUs in its own way, so a selection may well be of the covered ones.
     if uncovered and (visible is None or uncovered == gpus):
         names = " ".join(f"sm_{gpu}" for gpu in sorted(uncovered))
@@ -182,7 +186,10 @@ def _load() -> None:
     if "skipped" in _FACTS:
         raise _refusal(f"was not built: {_FACTS['skipped']}", f"{_FACTS['fix']}; then ")
     binary, torch = _FACTS["binary"], None
-    if binary.partition(".bin")[2] not in importlib.machinery.EXTENSION_SUFFIXES:
+    suffix = binary.partition(".bin")[2]
+    # A free-threaded Python lists the suffix of abi3, and crashes on such a module.
+    crashes = suffix == ".abi3.so" and _FACTS["is_module"] and "t" in getattr(sys, "abiflags", "")
+    if crashes or suffix not in importlib.machinery.EXTENSION_SUFFIXES:
         raise _refusal(f"was built for another Python ({binary})")
     if _FACTS["torch"]:
         try:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubuild.artifacts.contents import Binary, read_binary, read_wheel
+from gpubuild.artifacts.devicecode import cuda_for_ptx
 from gpubuild.artifacts.elf import Damaged
 from gpubuild.artifacts.guard import private_name
 from gpubuild.doctor import loading
@@ -85,11 +86,20 @@ def _check_loading(
         found.problems += loading.symbol_problems(unresolved, machine)
 
 
-def _cuda_major(binary: Binary) -> int | None:
-    needed = binary.linkage.needed if binary.linkage else ()
-    text = " ".join([*needed, str((binary.stamp or {}).get("toolkit"))])
-    match = re.search(r"(?:libcudart\.so\.|CUDA )([0-9]{1,3})", text)
-    return int(match[1]) if match else None
+def _cuda_release(binary: Binary) -> tuple[int, ...]:
+    """From the stamp. Otherwise the runtime gives the major version, and PTX may give the minor."""
+    stamped = re.search(
+        r"CUDA ([0-9]{1,3})\.([0-9]{1,3})", str((binary.stamp or {}).get("toolkit"))
+    )
+    if stamped:
+        return int(stamped[1]), int(stamped[2])
+    needed = " ".join(binary.linkage.needed if binary.linkage else ())
+    if not (runtime := re.search(r"libcudart\.so\.([0-9]{1,3})", needed)):
+        return ()
+    images = (image for bundle in binary.bundles for image in bundle)
+    by_ptx = [cuda_for_ptx(image.ptx_version) for image in images if image.ptx_version]
+    major = int(runtime[1])
+    return min((each for each in by_ptx if each[0] == major), default=(major,))
 
 
 def _inspect_binary(binary: Binary, place: str, loader: Loader, machine: Machine) -> Inspection:
@@ -106,7 +116,7 @@ def _inspect_binary(binary: Binary, place: str, loader: Loader, machine: Machine
         found.loads = False
     elif binary.kind == "unknown":
         found.notes.append("it is named like a binary, but is of no known format")
-    outlook = prospect(binary.bundles, _cuda_major(binary))
+    outlook = prospect(binary.bundles, _cuda_release(binary))
     found.problems += outlook.problems
     found.notes += outlook.notes
     found.runs = outlook.runs if binary.bundles and found.loads is not False else found.loads

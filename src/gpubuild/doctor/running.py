@@ -38,10 +38,12 @@ def _is_too_new(image: Image, driver: Driver) -> bool:
     return image.ptx_version is not None and cuda_for_ptx(image.ptx_version) > driver.cuda
 
 
-def _on_device(bundles: Sequence[Bundle], device: Device, driver: Driver, out: Prospect) -> None:
+def _on_device(
+    bundles: Sequence[Bundle], cuda: tuple[int, ...], device: Device, driver: Driver, out: Prospect
+) -> None:
     gpu, arch = device.capability, dotted(device.capability)
     label, rebuild = f"the {device.name} (sm_{gpu})", f"rebuild with --arch {arch}"
-    fitting = [[image for image in bundle if runs_on(image.code, gpu)] for bundle in bundles]
+    fitting = [[image for image in bundle if runs_on(image.code, gpu, cuda)] for bundle in bundles]
     served = [images for images in fitting if images]
     if not served:
         codes = " ".join(sorted({image.code for bundle in bundles for image in bundle}))
@@ -78,7 +80,8 @@ def _on_amd(codes: Iterable[str], out: Prospect) -> None:
         out.runs = not out.problems
 
 
-def prospect(bundles: Sequence[Bundle], cuda_major: int | None) -> Prospect:
+def prospect(bundles: Sequence[Bundle], cuda: tuple[int, ...]) -> Prospect:
+    """`cuda` is as much as is known of the release that compiled the code."""
     out = Prospect()
     codes = {image.code for bundle in bundles for image in bundle}
     if amd := [code for code in codes if code.startswith("gfx")]:
@@ -86,9 +89,9 @@ def prospect(bundles: Sequence[Bundle], cuda_major: int | None) -> Prospect:
     nvidia = [each for each in bundles if all(image.code.startswith(_NVIDIA) for image in each)]
     driver, devices = (find_driver(), visible_devices()) if nvidia else (None, [])
     if driver and devices:
-        out.problems += driver_problems(driver, cuda_major or 0, "it")
+        out.problems += driver_problems(driver, cuda[0] if cuda else 0, "it")
         for device in {(each.name, each.capability): each for each in devices}.values():
-            _on_device(nvidia, device, driver, out)
+            _on_device(nvidia, cuda, device, driver, out)
         out.runs = not out.problems
     elif nvidia:
         out.notes.append("no NVIDIA GPU is visible, so its device code was not compared with one")

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from gpubuild.artifacts.devicecode import read_embedded
 from gpubuild.artifacts.elf import Damaged, Elf, mapped
 from gpubuild.backends.base import Context
@@ -74,7 +76,7 @@ def _check_driver(context: Context, toolkit: cuda.Toolkit, found: Findings) -> N
         )
     for device in {each.capability: each for each in visible_devices() if found.targets}.values():
         gpu, rebuild = device.capability, f"build with --arch {dotted(device.capability)}"
-        fitting = [code for code in found.targets if runs_on(code, gpu)]
+        fitting = [code for code in found.targets if runs_on(code, gpu, toolkit.version)]
         if not fitting and gpu >= toolkit.capabilities[0]:
             cause = f"the targets ({' '.join(found.targets)}) do not run on the {device.name}"
             found.problems.append(Problem(cause, rebuild))
@@ -99,8 +101,9 @@ def _check_torch_kernels(torch: Torch, found: Findings) -> None:
     if devices:
         with contextlib.suppress(OSError, Damaged), mapped(library) as data:
             codes = {image.code for bundle in read_embedded(data, Elf(data)) for image in bundle}
+    built_by = Version(torch.cuda or "0").release
     for name, gpu in dict.fromkeys((each.name, each.capability) for each in devices):
-        if not torch.cuda or (codes and not any(runs_on(code, gpu) for code in codes)):
+        if not torch.cuda or (codes and not any(runs_on(code, gpu, built_by) for code in codes)):
             found.problems.append(
                 Problem(
                     f"torch {torch.version} has no kernels for the {name} (sm_{gpu})",

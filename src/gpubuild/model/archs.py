@@ -11,6 +11,11 @@ from gpubuild.errors import UsageError
 
 KEYWORDS = ("native", "all", "all-major", "common")
 
+_RENAMED = {101: 110}  # Jetson Thor, in CUDA 13
+# These boards and the discrete GPUs of their generation do not run each other's machine code.
+_JETSONS = (53, 62, 72, 87)
+_UNIFIED_ARM_CUDA = (13, 2)  # from here on Xavier and Orin do run that of discrete GPUs
+
 _GENERATIONS = {
     "kepler+tesla": "3.7",
     "kepler": "3.5+ptx",
@@ -62,12 +67,18 @@ def ordered(archs: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(archs), key=lambda arch: (capability(arch), arch)))
 
 
-def runs_on(code: str, gpu: int) -> bool:
-    """Whether `code`, as `sm_80` or `compute_90a`, serves a GPU of this capability."""
+def runs_on(code: str, gpu: int, cuda: tuple[int, ...] = ()) -> bool:
+    """Whether `code`, as `sm_80` or `compute_90a`, serves a GPU of this capability.
+
+    `cuda` is the release that compiled it, if known. The rules for Jetson boards are those of
+    `torch.cuda.DEVICE_REQUIREMENT`. artifacts/guard_runtime.py has a copy that stands alone.
+    """
     kind, _, arch = code.partition("_")
-    built = capability(arch)
-    if arch.endswith("a"):
+    built, gpu = (_RENAMED.get(number, number) for number in (capability(arch), gpu))
+    if arch.endswith("a") or (kind == "sm" and built in _JETSONS):
         return gpu == built
+    if kind == "sm" and gpu in _JETSONS and (gpu not in (72, 87) or cuda < _UNIFIED_ARM_CUDA):
+        return False
     if kind == "sm" or arch.endswith("f"):
         return gpu // 10 == built // 10 and gpu >= built
     return kind == "compute" and gpu >= built

@@ -23,7 +23,7 @@ _FIRST |= {101: "12.8", 103: "12.9", 110: "13.0", 120: "12.8", 121: "12.9"}
 _LAST = dict.fromkeys((35, 37), "11.8") | dict.fromkeys(
     (50, 52, 53, 60, 61, 62, 70, 72, 101), "12.9"
 )
-_ARM_ONLY = (53, 62, 72, 87, 101, 110)
+_ARM_ONLY = (53, 62, 72, 87, 88, 101, 110)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Targets:
 
     pairs: tuple[tuple[str, str], ...]
     source: str
-    portable: bool = field(default=False, compare=False)  # meant to cover every GPU
+    # Set for a list that is meant to cover every GPU of this toolkit.
+    portable_for: Toolkit | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return " ".join(self.codes)
@@ -79,6 +80,24 @@ def _unsupported(toolkit: Toolkit, archs: Sequence[str], origin: str) -> UsageEr
     )
 
 
+def _covers(sass: Sequence[int], gpu: int, toolkit: Toolkit) -> bool:
+    return any(runs_on(f"sm_{number}", gpu, toolkit.version) for number in sass)
+
+
+def _fewest_covering(gpus: Sequence[int], toolkit: Toolkit) -> list[int]:
+    """The machine code that serves all these capabilities, which are in ascending order."""
+    sass: list[int] = []
+    for gpu in gpus:
+        if not _covers(sass, gpu, toolkit):
+            sass.append(gpu)
+    return sass
+
+
+def _common_gpus(toolkit: Toolkit) -> list[int]:
+    on_arm = platform.machine() in ("aarch64", "arm64")
+    return [n for n in toolkit.capabilities if n >= 70 and (on_arm or n not in _ARM_ONLY)]
+
+
 def _for_gpus(gpus: set[int], toolkit: Toolkit) -> tuple[list[str], list[str]]:
     """Machine code for each GPU, or PTX where the toolkit has none of its generation."""
     known = toolkit.capabilities
@@ -87,9 +106,13 @@ def _for_gpus(gpus: set[int], toolkit: Toolkit) -> tuple[list[str], list[str]]:
     if min(gpus) < known[0]:
         raise _unsupported(toolkit, [str(min(gpus))], "the visible GPU")
     nearest = {gpu: max(number for number in known if number <= gpu) for gpu in gpus}
-    sass = [str(number) for gpu, number in nearest.items() if runs_on(f"sm_{number}", gpu)]
-    ptx = [str(number) for gpu, number in nearest.items() if not runs_on(f"sm_{number}", gpu)]
-    return sass, [*ptx, str(max(nearest.values()))]
+    sass, ptx = [], [str(max(nearest.values()))]
+    for gpu in gpus:
+        if fitting := [number for number in known if _covers([number], gpu, toolkit)]:
+            sass.append(str(max(fitting)))
+        else:
+            ptx.append(str(nearest[gpu]))
+    return sass, ptx
 
 
 def _expand(keyword: str, toolkit: Toolkit) -> tuple[list[str], list[str]]:
@@ -98,9 +121,8 @@ def _expand(keyword: str, toolkit: Toolkit) -> tuple[list[str], list[str]]:
     if keyword == "native":
         return _for_gpus({device.capability for device in visible_devices()}, toolkit)
     if keyword == "common":
-        on_arm = platform.machine() in ("aarch64", "arm64")
-        known = tuple(n for n in known if n >= 70 and (on_arm or n not in _ARM_ONLY))
-    if keyword != "all":
+        known = tuple(_fewest_covering(_common_gpus(toolkit), toolkit))
+    elif keyword == "all-major":
         known = tuple(n for n in known if not any(m < n and m // 10 == n // 10 for m in known))
     return list(map(str, known)), [str(known[-1])]
 
@@ -114,7 +136,7 @@ def _from_archs(archs: Archs, source: str, toolkit: Toolkit) -> Targets:
         sass += machine_code
         ptx += newest
     portable = bool({"common", "all-major"} & set(archs.keywords))
-    return replace(_targets(sass, ptx, source), portable=portable)
+    return replace(_targets(sass, ptx, source), portable_for=toolkit if portable else None)
 
 
 def targets_in_flags(options: Sequence[Option], toolkit: Toolkit) -> Targets | None:
@@ -233,10 +255,14 @@ def at_least(targets: Targets, minimum: str, what: str, note: Callable[[str], No
         raise UsageError(f"min-arch of {what}: {minimum!r} is not one NVIDIA architecture")
     floor = capability((archs.sass + archs.ptx)[0])
     kept = tuple(pair for pair in targets.pairs if capability(pair[0]) >= floor)
-    # In a portable list sm_80 stands for 8.9 too, so that GPU needs code of its own now.
-    covered = any(runs_on(code, floor) for code in targets.codes if code.startswith("sm"))
-    if targets.portable and covered and not any(runs_on(code, floor) for _, code in kept):
-        kept = ((str(floor), f"sm_{floor}"), *kept)
+    if toolkit := targets.portable_for:
+        # In a portable list sm_80 stands for 8.9 too, so that GPU needs code of its own now.
+        before = list(map(capability, targets.of_kind("sm")))
+        after = [number for number in before if number >= floor]
+        common = _common_gpus(toolkit)
+        gpus = [g for g in toolkit.capabilities if g == floor or (g > floor and g in common)]
+        lost = [g for g in gpus if _covers(before, g, toolkit) and not _covers(after, g, toolkit)]
+        kept = (*((str(n), f"sm_{n}") for n in _fewest_covering(lost, toolkit)), *kept)
     if not kept:
         raise UsageError(
             f"{what} needs sm_{floor} or later, but the targets are {targets} ({targets.source})",

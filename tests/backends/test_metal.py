@@ -146,3 +146,13 @@ def test_the_drop_in_links_a_bundle(work, macos):
     env["LDCXXSHARED"] = env["LDSHARED"]
     work.run(sys.executable, "setup.py", "build_ext", "--inplace", env=env)
     assert "BUNDLE" in macos(next(work.root.glob("a.*.so")))
+
+
+@pytest.mark.parametrize(("wanted", "tag"), [("", "13_0"), ("14.2", "14_0")])
+def test_a_wheels_tag_has_the_floor_of_metal(work, macos, wanted, tag):
+    work.write("pkg/__init__.py", "")
+    table = '[[tool.gpubuild.extensions]]\nname = "pkg.a"\nmetal = { sources = "a.mm" }'
+    work.write("pyproject.toml", f'[project]\nname = "pkg"\nversion = "1"\n{table}')
+    env = {"_PYTHON_HOST_PLATFORM": "macosx-11.1-arm64", "MACOSX_DEPLOYMENT_TARGET": wanted}
+    built = work.gpubuild("build", "--wheel", "dist", "--backend", "metal", env=env).stdout
+    assert built.endswith(f"-macosx_{tag}_arm64.whl\n")

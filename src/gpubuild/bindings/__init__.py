@@ -6,7 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpubuild.backends.base import Context
-from gpubuild.bindings.python import bind_nanobind, bind_pybind11, has_python_headers, with_python
+from gpubuild.bindings.python import (
+    bind_nanobind,
+    bind_pybind11,
+    has_python_headers,
+    with_possible_abi,
+    with_python,
+)
 from gpubuild.bindings.torch import bind_torch
 from gpubuild.errors import UsageError
 from gpubuild.model import Extension
@@ -33,4 +39,4 @@ def bind(extension: Extension, context: Context, backend: str) -> Extension:
             f"there is no binding called {extension.binding!r}",
             f"choose from {', '.join(_BINDERS)}",
         )
-    return _BINDERS[extension.binding](extension, context, backend)
+    return _BINDERS[extension.binding](with_possible_abi(extension, context), context, backend)

@@ -27,6 +27,17 @@ def label_python(context: Context) -> None:
     context.installed[context.machine.python.include_dirs[0]] = "python/include"
 
 
+def with_possible_abi(extension: Extension, context: Context) -> Extension:
+    """Without `abi3` on a free-threaded Python, whose headers refuse it."""
+    if not (extension.settings.abi3 and context.machine.python.free_threaded):
+        return extension
+    context.note(
+        f"{extension.name} is built without abi3, for this Python alone:"
+        " a free-threaded Python cannot load modules of that ABI"
+    )
+    return replace(extension, settings=replace(extension.settings, abi3=None))
+
+
 def with_python(settings: Settings, context: Context) -> Settings:
     python = context.machine.python
     if not has_python_headers(context):
@@ -56,7 +67,7 @@ def _package(context: Context, name: str) -> Path:
     if folder is None:
         raise ToolchainError(
             f"{name} is not installed for {python.executable}",
-            f"{python.executable} -m pip install {name}",
+            f"{python.install_command} {name}",
         )
     context.installed[str(folder.parent)] = "site-packages"
     return folder

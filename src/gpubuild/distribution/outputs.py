@@ -57,7 +57,8 @@ class Destination:
                 f"the import guard of {extension.name} would overwrite {guard}",
                 "rename the extension or that file",
             )
-        suffix = ABI3_SUFFIX if entry.abi3 else self.python.extension_suffix
+        is_abi3 = entry.abi3 and not self.python.free_threaded
+        suffix = ABI3_SUFFIX if is_abi3 else self.python.extension_suffix
         name = private_name(module, suffix) if entry.guard else module + suffix
         install_dir = package if self.staging else None
         runtime_dirs = (*extension.settings.runtime_dirs, *self._own_library_dirs(extension))

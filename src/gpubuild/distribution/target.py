@@ -36,7 +36,7 @@ def check_torch(tree: Tree, machine: Machine, required: bool) -> None:
             "this build is isolated from the environment being installed into, and from its torch",
             _isolation_fix(tree),
         )
-    install_first = f"install torch first: {python.executable} -m pip install torch"
+    install_first = f"install torch first: {python.install_command} torch"
     if torch is None and required:
         raise ToolchainError(
             f"torch is not installed for {python.executable}, and {tree.name} is built against it",

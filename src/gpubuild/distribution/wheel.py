@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import platform
-import re
-import sysconfig
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from gpubuild.bindings.python import parse_release
 from gpubuild.config.switches import ConfigSettings, Switches
 from gpubuild.distribution import archives
 from gpubuild.distribution.archives import Member
@@ -17,23 +12,11 @@ from gpubuild.distribution.inplace import build_in_place
 from gpubuild.distribution.job import Job
 from gpubuild.distribution.outputs import is_generated
 from gpubuild.distribution.packager import call_setuptools
+from gpubuild.distribution.tags import wheel_tag, with_macos_floor
 from gpubuild.distribution.tree import Tree
 from gpubuild.errors import UsageError
 from gpubuild.events import Listener
-from gpubuild.model import Extension, Options
-from gpubuild.probe.python import Python
-
-
-def _tag(extensions: Sequence[Extension], python: Python) -> str:
-    # A universal2 Python still compiles for one processor.
-    system = sysconfig.get_platform().replace("universal2", platform.machine())
-    system = re.sub(r"[-.]", "_", system)
-    floors = [parse_release(e.settings.abi3, "abi3") for e in extensions if e.settings.abi3]
-    if len(floors) == len(extensions):
-        return "cp{}{}-abi3-{}".format(*max(floors), system)
-    name, abi = python.extension_suffix.lstrip(".").split("-")[:2]
-    short, abi = ("cp", f"cp{abi}") if name == "cpython" else ("pp", f"{name}_{abi}")
-    return "{}{}{}-{}-{}".format(short, *python.version, abi, system)
+from gpubuild.model import Options
 
 
 def _retag(name: str, members: dict[str, Member], tag: str) -> str:
@@ -72,11 +55,15 @@ def build_wheel(
             if (guard := f"{module.replace('.', '/')}.py") in members:
                 cause = f"the import guard of {module} would overwrite {guard}"
                 raise UsageError(cause, "rename the extension or that file")
-        for path in job.run().files:
+        outcome = job.run()
+        for path in outcome.files:
             members.setdefault(path.relative_to(staging).as_posix(), archives.read_member(path))
     # A setup.py with extensions of its own has already made the wheel specific.
-    if job.extensions and name.endswith("-none-any.whl"):
-        name = _retag(name, members, _tag(job.extensions, job.python))
+    tag = "-".join(name.removesuffix(".whl").split("-")[-3:])
+    if job.extensions and tag.endswith("-none-any"):
+        name = _retag(name, members, wheel_tag(job.extensions, job.python, outcome.plans))
+    elif (raised := with_macos_floor(tag, outcome.plans)) != tag:
+        name = _retag(name, members, raised)
     archives.write_wheel(folder / name, members)
     return folder / name
 

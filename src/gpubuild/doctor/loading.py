@@ -41,7 +41,9 @@ def python_problems(binary: Binary, machine: Machine) -> Iterator[Problem]:
         yield Problem(f"it is named for another Python (*{tag[0]}), and {here}", REBUILD)
     elif binary.symbols and any(name.startswith(b"Py") for name in binary.symbols.needed):
         stamp, here = binary.stamp or {}, release(python.version)
-        if not stamp.get("abi3") and stamp.get("python") not in (None, here):
+        if python.free_threaded and binary.name.endswith(".abi3.so"):
+            yield Problem("it was built for abi3, which a free-threaded Python lacks", REBUILD)
+        elif not stamp.get("abi3") and stamp.get("python") not in (None, here):
             yield Problem(f"it was built for Python {stamp['python']}, and this is {here}", REBUILD)
 
 

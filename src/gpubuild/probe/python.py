@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ from gpubuild.probe.command import ask
 _QUESTION = (
     "import sys; del sys.path[:sys.path[0] == '']; import json, sysconfig as c;"
     " print(json.dumps([sys.version_info[:2], c.get_paths(), c.get_config_var('EXT_SUFFIX'),"
-    " sys.path]))"
+    " sys.path, c.get_platform()]))"
 )
 # The folders that pip, `python -m build` and uv make for one build.
 _BUILD_ENVIRONMENT = re.compile(r"/(pip-)?build-env-\w{8}(/|$)|/builds-v[0-9]+/\.tmp")
@@ -44,6 +45,21 @@ class Python:
     site_packages: str
     own_path: tuple[str, ...]
     build_path: tuple[str, ...] = ()  # gpubuild's, where that is another environment
+    platform: str = ""  # as `sysconfig.get_platform` gives it
+
+    @property
+    def free_threaded(self) -> bool:
+        return bool(re.match(r"\.cpython-[0-9]+t", self.extension_suffix))
+
+    @property
+    def install_command(self) -> str:
+        """For advice. An environment that uv made has no pip."""
+        executable = shlex.quote(self.executable)
+        config = Path(self.executable).parent.parent / "pyvenv.cfg"
+        by_uv = config.is_file() and b"\nuv = " in config.read_bytes()
+        if by_uv and not self.find_package("pip", own_only=True):
+            return f"uv pip install --python {executable}"
+        return f"{executable} -m pip install"
 
     @property
     def search_path(self) -> tuple[str, ...]:
@@ -71,10 +87,11 @@ def find_python(executable: str | None = None) -> Python:
     isolated = paths["platlib"] not in here and any(map(is_temporary, here))
     if executable == sys.executable and not isolated:
         version, suffix, search = sys.version_info[:2], sysconfig.get_config_var("EXT_SUFFIX"), here
+        platform = sysconfig.get_platform()
     else:
         answer = ask([executable, "-c", _QUESTION], env=dict.fromkeys(_ISOLATION))
         try:
-            version, paths, suffix, search = json.loads(answer.stdout.splitlines()[-1])
+            version, paths, suffix, search, platform = json.loads(answer.stdout.splitlines()[-1])
         except (ValueError, IndexError):
             raise UsageError(f"{executable} is not a working Python: {answer.stderr}") from None
     own = _absolute([*search, paths["platlib"]])
@@ -86,4 +103,5 @@ def find_python(executable: str | None = None) -> Python:
         paths["platlib"],
         own,
         tuple(entry for entry in here if entry not in own),
+        platform,
     )

@@ -1,4 +1,4 @@
-.PHONY: reference test-installers
+.PHONY: reference test-installers test-pythons
 
 # docs/configuration.md and the JSON schema, from the settings model.
 reference: $(READY)
@@ -7,3 +7,17 @@ reference: $(READY)
 # Isolated builds with pip, uv and build. They download build requirements.
 test-installers: $(READY)
 	$(PYTEST) -m slow tests/table
+
+# Targets other than the Python that runs gpubuild. Needs micromamba.
+PYTHONS := $(addprefix .toolchains/python-,3.8 3.9 3.10)
+
+$(PYTHONS): .toolchains/python-%:
+	micromamba create -q -y -p $(abspath $@) -c conda-forge python=$*
+
+.toolchains/python-3.14t:
+	micromamba create -q -y -p $(abspath $@) -c conda-forge python-freethreading=3.14 pip
+
+test-toolchains: $(PYTHONS) .toolchains/python-3.14t
+
+test-pythons: $(READY) $(PYTHONS) .toolchains/python-3.14t
+	$(PYTEST) -m toolchains tests/install

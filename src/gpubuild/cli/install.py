@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,9 +15,21 @@ from gpubuild.cli._shared import WithTrailing, build_options
 from gpubuild.config.options import as_variables, read_options
 from gpubuild.console import say
 from gpubuild.errors import UsageError
+from gpubuild.launch.dependencies import lacking
 from gpubuild.launch.hook import INSTALLER_VARIABLE
 from gpubuild.launch.installer import find_installer, target_python
-from gpubuild.launch.overlay import overlay, run_child
+from gpubuild.launch.overlay import fetched_folder, overlay, run_child
+
+_OLDEST_PYTHON = (3, 10)
+
+
+def _fetch_dependencies(fetch: list[str], names: list[str], folder: Path) -> None:
+    """A failure is no error: ours may work although they do not promise to, or go unused."""
+    listed = ", ".join(names)
+    say(f"gpubuild: note: fetching {listed} for this build only: gpubuild's are for another Python")
+    argv = [*fetch, "--quiet", "--target", str(folder), *names]
+    if subprocess.run(argv, stdout=subprocess.DEVNULL, check=False).returncode:
+        say(f"gpubuild: warning: {listed} could not be fetched; if the build fails, install them")
 
 
 @click.command(cls=WithTrailing)
@@ -36,15 +50,24 @@ def command(
         raise UsageError("there is nothing to install", "name a package, a folder or an sdist")
     tool = find_installer(target_python(python), installer)
     say(f"gpubuild: installing with {tool.name} for {tool.python.executable}")
-    variables = as_variables(given) | {
-        INSTALLER_VARIABLE: json.dumps(tool.for_requirements(trailing))
-    }
+    is_supported = tool.python.version >= _OLDEST_PYTHON
+    if not is_supported:
+        say(
+            "gpubuild: warning: the target is Python {}.{}, and gpubuild needs {}.{} or later, so"
+            " the installer works alone and fetches no build requirements".format(
+                *tool.python.version, *_OLDEST_PYTHON
+            )
+        )
+    fetch = tool.for_requirements(trailing)
+    variables = as_variables(given) | {INSTALLER_VARIABLE: json.dumps([os.getcwd(), *fetch])}
     built = False
     with overlay(variables, tool.python.executable) as env, tempfile.TemporaryDirectory() as folder:
+        if is_supported and (names := lacking(tool.python)):
+            _fetch_dependencies(fetch, names, fetched_folder(env))
         for argv in tool.runs(packages, trailing, Path(folder)):
             status, used = run_child(argv, env)
             built |= used
             if status:
                 sys.exit(1)
-    if not built:
+    if is_supported and not built:
         say("gpubuild: note: nothing used torch.utils.cpp_extension, so it was installed unchanged")

@@ -15,7 +15,29 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
+class _TooOld:
+    """An import hook for a Python that gpubuild does not run on. It only says so, once."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name != "torch.utils.cpp_extension" or "_GPUBUILD_RELAY" not in os.environ:
+            return
+        import json
+
+        text = (
+            "gpubuild: warning: {} is Python {}.{}, and gpubuild needs 3.10 or later,"
+            " so torch's own builder runs and gpubuild's options have no effect"
+        )
+        line = json.dumps(["line", text.format(sys.executable, *sys.version_info[:2])]) + "\n"
+        # The format is that of gpubuild.console.relay, which this Python cannot import.
+        with open(os.environ["_GPUBUILD_RELAY"], "a+") as relayed:
+            relayed.seek(0)
+            if line not in relayed.read():
+                relayed.write(line)
+
+
 if __name__ == "sitecustomize":
     _run_hidden_sitecustomize()
     if sys.version_info >= (3, 10):  # noqa: UP036
         importlib.import_module("gpubuild.launch.hook").install(_HERE)
+    else:
+        sys.meta_path.insert(0, _TooOld())

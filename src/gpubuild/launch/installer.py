@@ -14,10 +14,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from gpubuild.errors import UsageError
+from gpubuild.launch.indexes import index_options
 from gpubuild.probe.python import Python, find_python
-
-# Passed on when build requirements are fetched, so that they come from the same place.
-_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 
 
 def target_python(named: str | None) -> Python:
@@ -31,7 +29,7 @@ def target_python(named: str | None) -> Python:
 
 
 def _version(python: Python, name: str) -> str | None:
-    found = metadata.distributions(name=name, path=list(python.search_path))
+    found = metadata.distributions(name=name, path=list(python.own_path))
     return next((distribution.version for distribution in found), None)
 
 
@@ -42,12 +40,8 @@ class Installer:
     command: tuple[str, ...]
 
     def for_requirements(self, options: Sequence[str]) -> list[str]:
-        kept = [
-            word
-            for before, word in zip(["", *options], options, strict=False)
-            if before in _INDEX_OPTIONS or word.split("=")[0] in (*_INDEX_OPTIONS, "--no-index")
-        ]
-        return [*self.command, *kept]
+        """The start of a command that fetches from where the user's `options` would."""
+        return [*self.command, *index_options(options)]
 
     def runs(
         self, packages: Sequence[str], options: Sequence[str], folder: Path
@@ -82,7 +76,7 @@ def find_installer(python: Python, wanted: str | None) -> Installer:
     """The environment's own pip if it has one, else uv, else our pip."""
     uv = shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.executable))
     found = []
-    if python.find_package("pip"):
+    if python.find_package("pip", own_only=True):
         found.append(Installer(python, "pip", (python.executable, "-m", "pip", "install")))
     if uv:
         found.append(Installer(python, "uv", (uv, "pip", "install", "--python", python.executable)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import json
 import os
 import shutil
@@ -17,21 +16,8 @@ from typing import IO
 from gpubuild.console import say
 from gpubuild.console.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identity
 from gpubuild.errors import UsageError
-from gpubuild.launch.hook import DEPENDENCIES
-
-# What a build imports. Each works on any Python version, being pure or of the stable ABI.
-_PACKAGES = (
-    *("elftools", "filelock", "packaging", "platformdirs", "psutil", "tomli", "typing_extensions"),
-    *("rich", "markdown_it", "mdurl", "pygments", "fsspec"),
-)
-
-
-def _link(name: str, folder: Path) -> None:
-    spec = importlib.util.find_spec(name)
-    if spec and spec.origin:
-        origin = Path(spec.origin)
-        target = origin.parent if spec.submodule_search_locations else origin
-        (folder / target.name).symlink_to(target)
+from gpubuild.launch.dependencies import lend
+from gpubuild.launch.hook import DEPENDENCIES, FETCHED
 
 
 def _path_with_nvcc(python: str | None) -> str:
@@ -50,10 +36,8 @@ def overlay(variables: Mapping[str, str], python: str | None = None) -> Iterator
     """The environment for the children, with `variables` added."""
     with tempfile.TemporaryDirectory(prefix="gpubuild-") as name:
         folder = Path(name)
-        (folder / DEPENDENCIES).mkdir()
-        _link("gpubuild", folder)
-        for package in _PACKAGES:
-            _link(package, folder / DEPENDENCIES)
+        (folder / "gpubuild").symlink_to(Path(__file__).parent.parent)
+        lend(folder)
         shutil.copy(Path(__file__).with_name("_sitecustomize.py"), folder / "sitecustomize.py")
         yield {
             **os.environ,
@@ -65,6 +49,11 @@ def overlay(variables: Mapping[str, str], python: str | None = None) -> Iterator
             FILE_VARIABLE: str(folder / "relay"),
             STREAM_VARIABLE: stream_identity(),
         }
+
+
+def fetched_folder(env: Mapping[str, str]) -> Path:
+    """Where the children with this environment find the dependencies that could not be lent."""
+    return Path(env[FILE_VARIABLE]).parent / DEPENDENCIES / FETCHED
 
 
 def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list[str]]:

@@ -6,7 +6,7 @@ This runs inside the backend's process: only there is the project unpacked, what
 from __future__ import annotations
 
 import hashlib
-import importlib
+import importlib.util
 import json
 import os
 import subprocess
@@ -23,6 +23,8 @@ from gpubuild.console.relay import relay
 from gpubuild.errors import ToolchainError
 from gpubuild.launch.hook import INSTALLER_VARIABLE
 
+# `pip --python` sets the last, and a pip that sees it ignores its own `--python`.
+_NOT_INHERITED = (INSTALLER_VARIABLE, "PYTHONPATH", "_PIP_RUNNING_IN_SUBPROCESS")
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 _ASK_BACKEND = """\
 import functools, importlib, json, sys
@@ -52,24 +54,32 @@ def _installed(requirement: Requirement) -> metadata.Distribution | None:
     return found if fits else None
 
 
+def _needs_of_gpubuild() -> list[str]:
+    """What a project that requires gpubuild needs besides the packages that every child has."""
+    msgspec_is_lent = importlib.util.find_spec("msgspec") and not _installed(Requirement("msgspec"))
+    return ["setuptools>=70.1", *([] if msgspec_is_lent else ["msgspec>=0.18"])]
+
+
 def _install(texts: Iterable[str], folder: Path) -> None:
     """One level at a time, since an installer left to itself would fetch a second torch."""
     pending = [(text, {""}) for text in texts]
     seen = set()
     while pending:
-        level = []
+        level, implied = [], []
         for text, extras in pending:
             requirement = Requirement(text)
             marker, requirement.marker = requirement.marker, None
             applies = not marker or any(marker.evaluate({"extra": extra}) for extra in extras)
-            provided = canonicalize_name(requirement.name) in ("torch", "gpubuild")
-            if applies and not provided and str(requirement) not in seen:
+            name = canonicalize_name(requirement.name)
+            if applies and name == "gpubuild":
+                implied = _needs_of_gpubuild()
+            elif applies and name != "torch" and str(requirement) not in seen:
                 seen.add(str(requirement))
                 level.append(requirement)
         missing = [each for each in level if not _installed(each)]
         if missing:
             _run_installer(list(map(str, missing)), folder)
-        pending = [
+        pending = [(text, {""}) for text in implied] + [
             (text, {"", *each.extras})
             for each in level
             if (each in missing or each.extras) and (found := _installed(each))
@@ -79,10 +89,11 @@ def _install(texts: Iterable[str], folder: Path) -> None:
 
 def _run_installer(requirements: list[str], folder: Path) -> None:
     relay("line", f"gpubuild: note: fetching {', '.join(requirements)} for this build only")
-    env = {k: v for k, v in os.environ.items() if k not in (INSTALLER_VARIABLE, "PYTHONPATH")}
-    installer = json.loads(os.environ[INSTALLER_VARIABLE])
+    env = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
+    # In the user's folder, where relative paths start and where uv finds its configuration.
+    cwd, *installer = json.loads(os.environ[INSTALLER_VARIABLE])
     argv = [*installer, "--quiet", "--no-deps", "--upgrade", "--target", str(folder), *requirements]
-    if subprocess.run(argv, env=env, stdout=sys.stderr, check=False).returncode:
+    if subprocess.run(argv, cwd=cwd, env=env, stdout=sys.stderr, check=False).returncode:
         relay("error", f"the build requirements {', '.join(requirements)} cannot be installed")
         os._exit(1)  # an exception here would only be reported, and the build would go on
 

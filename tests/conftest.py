@@ -1,10 +1,11 @@
+import compileall
 import os
 
 import pytest
 
 from gpubuild.backends.cuda.targets import VARIABLES
 from gpubuild.probe.devices import visible_devices
-from support import Workspace
+from support import REPOSITORY, Workspace
 
 pytest_plugins = ["time_limits"]
 
@@ -21,6 +22,12 @@ def isolated(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def work(tmp_path):
     return Workspace(tmp_path)
+
+
+def pytest_sessionstart(session):
+    # Under PYTHONDONTWRITEBYTECODE, each of the many runs of gpubuild would compile it anew.
+    if not hasattr(session.config, "workerinput"):  # once, and not in each worker of xdist
+        compileall.compile_dir(REPOSITORY / "src", quiet=2)
 
 
 def pytest_collection_modifyitems(items):

@@ -108,7 +108,9 @@ def test_an_added_arch_a_kernel_edit_and_a_copy_redo_only_what_they_must(project
     assert (copy.root / "k.so").read_bytes() == (project.root / "k.so").read_bytes()
 
 
-@pytest.mark.parametrize("more", [["--debug"], ["--rdc"], ["--", "-lineinfo"]])
+@pytest.mark.parametrize(
+    "more", [["--debug"], ["--rdc"], pytest.param(["--", "-lineinfo"], marks=pytest.mark.slow)]
+)
 def test_two_uncached_builds_give_the_same_bytes(project, nvcc, more):
     built = []
     for _ in range(2):

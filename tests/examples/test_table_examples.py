@@ -49,10 +49,16 @@ def test_kernels_match_their_references(name, tmp_path):
     assert skips_in_own_tests(project) == set()
 
 
-def test_learned_optimizer_runs_with_its_extensions_off(tmp_path):
+def test_learned_optimizer_builds_nothing_unasked(tmp_path):
     project = copy_of("learned_optimizer", tmp_path)
     project.gpubuild("build", "--inplace")
     assert not list(project.root.rglob("*.so"))
+
+
+@pytest.mark.slow
+def test_learned_optimizer_runs_with_its_extensions_off(tmp_path):
+    project = copy_of("learned_optimizer", tmp_path)
+    project.gpubuild("build", "--inplace")
     assert "the extension is switched off" in skips_in_own_tests(project)
 
 

@@ -15,7 +15,8 @@ def problems(found):
 
 
 def test_a_sound_machine(work, machine, toolkit):
-    text = work.gpubuild("doctor", env={"CUDA_VISIBLE_DEVICES": ""}).stdout
+    env = {"CUDA_VISIBLE_DEVICES": "", "TORCH_CUDA_ARCH_LIST": "8.0"}
+    text = work.gpubuild("doctor", env=env).stdout
     assert f"* {toolkit}" in text and f"* {machine.host()}" in text
     assert machine.torch.version in text and os.environ["GPUBUILD_CACHE_DIR"] in text
     assert "a cuda library compiled and loaded\n" in text and "no problem" in text

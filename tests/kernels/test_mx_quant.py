@@ -47,6 +47,7 @@ def test_the_source_of_the_kernels_matches_numpy_on_the_cpu(example):
     assert compare(example, 20, {"LD_LIBRARY_PATH": example.root / "driver"}) == "equal"
 
 
+@pytest.mark.slow
 def test_numpy_agrees_with_torchs_own_e4m3(example):
     pytest.importorskip("torch")
     example.python(f"""

@@ -13,6 +13,16 @@ def build_and_test(work, *options):
     return project.run(sys.executable, "-m", "pytest", env={"PYTHONPATH": "src"}).stdout
 
 
+def test_the_project_is_planned_and_its_kernel_compiles(work):
+    work.gpubuild("new", "My-Ops")
+    planned = work.gpubuild("build", "My-Ops", "--dry-run", "--arch", "9.0").stdout
+    assert "module.cpp" in planned and "saxpy.cu" in planned
+    (kernel,) = work.root.rglob("saxpy.cu")
+    work.gpubuild("compile", kernel, "--emit", "ptx", "--arch", "9.0", "-o", "k.ptx")
+    assert ".entry" in (work.root / "k.ptx").read_text()
+
+
+@pytest.mark.slow
 def test_the_project_builds_and_passes_its_test(work):
     assert " passed" in build_and_test(work, "--arch", "9.0")
 

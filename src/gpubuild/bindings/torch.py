@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gpubuild.backends.base import Context
 from gpubuild.bindings.python import label_python, parse_release, with_python
@@ -55,11 +56,14 @@ def bind_torch(extension: Extension, context: Context, backend: str) -> Extensio
     torch = context.machine.require_torch()
     context.decide("torch", torch.version, f"in {torch.root.parent}")
     context.installed[str(torch.root.parent)] = "site-packages"
+    if not Path(torch.include_dirs[0]).is_relative_to(torch.root):
+        context.installed[torch.include_dirs[0]] = "include"
     settings = extension.settings
     if extension.script:
         label_python(context)
         return replace(extension, settings=replace(settings, std=torch.required_std))
     macros = ["TORCH_API_INCLUDE_EXTENSION_H", f"TORCH_EXTENSION_NAME={extension.module}"]
+    macros += torch.pybind11_macros
     if not torch.cxx11_abi:
         macros.append("_GLIBCXX_USE_CXX11_ABI=0")
     if settings.torch_stable_abi:
@@ -71,7 +75,7 @@ def bind_torch(extension: Extension, context: Context, backend: str) -> Extensio
         # Both spellings, since hipify renames some macros in the sources and leaves others.
         device_flags += tuple(f for f in hipified_flags(device_flags) if f not in device_flags)
     include_dirs = list(torch.include_dirs)
-    if not (torch.root / "include/pybind11").exists():
+    if not torch.has_header("pybind11"):
         package = context.machine.python.find_package("pybind11")
         include_dirs += [str(package / "include")] if package else []
     limited = bool(settings.abi3 or settings.torch_stable_abi or extension.emit == "executable")

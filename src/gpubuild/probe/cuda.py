@@ -123,6 +123,7 @@ def candidates(python: Python) -> list[Candidate]:
     places = [(folder, "on PATH") for folder in os.get_exec_path() if folder]
     if conda := os.environ.get("CONDA_PREFIX"):
         places.append((f"{conda}/bin", "in the conda environment"))
+    places.append((os.path.dirname(python.executable), "beside Python"))
     for entry in python.search_path:
         wheels = glob.glob(f"{glob.escape(entry)}/nvidia/cu[0-9]*/bin")
         places += [(folder, "from NVIDIA's wheels") for folder in sorted(wheels, reverse=True)]

@@ -61,15 +61,12 @@ def read_script(compiler: Any) -> Script:
 
 def _torch_macros(ext: Any, torch: Torch) -> list[str]:
     flags = ["-DTORCH_API_INCLUDE_EXTENSION_H"]
-    if getattr(ext, "py_limited_api", False):
-        builder = (torch.root / "utils/cpp_extension.py").read_text(encoding="utf-8")
-        oldest = re.search(r"min_supported_cpython = \"(\w+)\"", builder)
-        flags.append(f"-DPy_LIMITED_API={oldest[1] if oldest else '0x03090000'}")
-    elif torch.release < (2, 9):
-        core = importlib.import_module("torch._C")
-        for name in ("PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD_ABI"):
-            if (value := getattr(core, f"_{name}", None)) is not None:
-                flags.append(f'-D{name}="{value}"')
+    # Up to 2.6 there is no such name, and `py_limited_api` defines nothing.
+    oldest = re.search(r'min_supported_cpython = "(\w+)"', torch.builder_source)
+    if oldest and getattr(ext, "py_limited_api", False):
+        flags.append(f"-DPy_LIMITED_API={oldest[1]}")
+    else:
+        flags += [f"-D{macro}" for macro in torch.pybind11_macros]
     flags.append(f"-DTORCH_EXTENSION_NAME={ext.name.rpartition('.')[2]}")
     if torch.release < (2, 8) or not torch.cxx11_abi:
         flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}")
@@ -134,6 +131,8 @@ def translate(command: Any, ext: Any, script: Script, torch: Torch) -> Extension
         link_flags=_strings(ext.extra_link_args),
     )
     mentioned = " ".join([*settings.include_dirs, *settings.host_flags])
+    # conda's PREFIX/include is no sign of torch: Python's own headers are below it.
+    uses_torch = str(torch.root / "include") in mentioned or torch.include_dirs[-1] in mentioned
     sources = []
     for path in sorted(set(_strings(ext.sources))):
         # With ninja, torch hands C files to the C++ compiler.
@@ -145,7 +144,7 @@ def translate(command: Any, ext: Any, script: Script, torch: Torch) -> Extension
         ext.name,
         Path(os.path.abspath(command.get_ext_fullpath(ext.name))),
         tuple(sources),
-        binding="torch" if torch.include_dirs[0] in mentioned else "none",
+        binding="torch" if uses_torch else "none",
         settings=settings,
         needs_gpu_runtime=any(name in settings.libraries for name in RUNTIMES.values()),
         script=script,

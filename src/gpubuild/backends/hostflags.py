@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,11 @@ _SEARCH = ("-isystem", "-iquote", "-idirafter", "-I")
 _PATHS = (*_SEARCH, "-include", "-imacros")
 _PREPROCESSOR = (*_PATHS, "-D", "-U", "-Xpreprocessor", "-Wp,", "-fmacro-prefix-map=")
 _DEPENDENCY = re.compile(r"-M(M?D|P|[FTQ].*)")
-_TAKES_VALUE = (*_PATHS, "-D", "-U", "-MF", "-MT", "-MQ", "-Xpreprocessor", "-Xclang", "-Xlinker")
+_TAKES_VALUE = (
+    *(*_PATHS, "-B", "-D", "-U", "-MF", "-MT", "-MQ"),
+    *("-Xpreprocessor", "-Xclang", "-Xlinker"),
+)
+_LINKER_OR_README = re.compile(r"ld(\.\w+)?|README(\.\w+)?")
 # These read or write files that no depfile lists.
 _UNTRACKED = re.compile(
     r"@|-B|--coverage|--?specs|-save-temps|-gsplit-dwarf|-Wa,.*/"
@@ -51,14 +56,35 @@ def _path_option(group: tuple[str, ...]) -> tuple[str, str] | None:
     return (option, "".join(group)[len(option) :]) if option else None
 
 
+def _only_linkers(group: tuple[str, ...]) -> list[str] | None:
+    """The files that a -B flag offers, if a linker is all that a compiler could take from it.
+
+    conda's Python has such a flag in its CC. Any other -B may supply programs, headers or specs.
+    """
+    prefix = "".join(group).removeprefix("-B")
+    if not group[0].startswith("-B") or not os.path.isabs(prefix):
+        return None
+    start = os.path.join(prefix, "") if os.path.isdir(prefix) else prefix
+    files = glob.glob(f"{glob.escape(start)}*")
+    return files if all(_LINKER_OR_README.fullmatch(f[len(start) :]) for f in files) else None
+
+
+def named_linkers(flags: Sequence[str]) -> list[str]:
+    """The files behind those -B flags that leave a link cacheable."""
+    return [file for group in grouped(flags) for file in _only_linkers(group) or ()]
+
+
 def tidy(flags: Sequence[str], context: Context) -> tuple[str, ...]:
-    """Make paths in the project relative, and drop depfile flags, which would displace ours."""
+    """Make a compile's paths in the project relative, and drop the flags that it is better without.
+
+    Depfile flags would displace ours, and a linker's folder would only tie the step to one machine.
+    """
     tidied: list[str] = []
     for group in grouped(flags):
         if found := _path_option(group):
             option, path = found[0], context.relative(found[1])
             tidied += [option + path] if option == "-I" else [option, path]
-        elif not _DEPENDENCY.fullmatch(group[0]):
+        elif not _DEPENDENCY.fullmatch(group[0]) and _only_linkers(group) is None:
             tidied += group
     return tuple(tidied)
 
@@ -85,7 +111,8 @@ def search_dirs(flags: Sequence[str], compiler: HostCompiler) -> tuple[str, ...]
 
 
 def untracked_flag(flags: Sequence[str]) -> str | None:
-    return next((flag for flag in flags if _UNTRACKED.match(flag)), None)
+    words = (word for group in grouped(flags) if _only_linkers(group) is None for word in group)
+    return next(filter(_UNTRACKED.match, words), None)
 
 
 def needs_source(flags: Sequence[str]) -> bool:

@@ -139,6 +139,7 @@ class Linker:
             *(root / word for word in words if word and word[0] not in "-\0"),
         }
         paths |= {Path(folder, "ld") for folder in os.get_exec_path()}
+        paths |= set(map(Path, hostflags.named_linkers(self.flags)))
         return {str(path): str(signature(str(path))) for path in paths if os.path.isfile(path)}
 
     async def link(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpubuild.backends.base import Context
 from gpubuild.bindings.python import label_python, parse_release, with_python
+from gpubuild.diagnose.packages import CUDA_TORCH_FIX
 from gpubuild.model import Extension
 from gpubuild.probe.torch import Torch
 
@@ -58,6 +59,12 @@ def bind_torch(extension: Extension, context: Context, backend: str) -> Extensio
     context.installed[str(torch.root.parent)] = "site-packages"
     if not Path(torch.include_dirs[0]).is_relative_to(torch.root):
         context.installed[torch.include_dirs[0]] = "include"
+    if backend == "cuda" and not torch.cuda:
+        context.note(
+            f"torch {torch.version} has no CUDA, so none of its tensors can reach the kernels of"
+            f" {extension.name}; {CUDA_TORCH_FIX}",
+            warning=True,
+        )
     settings = extension.settings
     if extension.script:
         label_python(context)
@@ -74,7 +81,9 @@ def bind_torch(extension: Extension, context: Context, backend: str) -> Extensio
         macros += [flag.removeprefix("-D") for flag in HIP_FLAGS]
         # Both spellings, since hipify renames some macros in the sources and leaves others.
         device_flags += tuple(f for f in hipified_flags(device_flags) if f not in device_flags)
-    include_dirs = list(torch.include_dirs)
+    load = extension.torch_load
+    include_dirs = list(load.include_dirs if load else torch.include_dirs)
+    common_flags = load.device_flags if load else _DEVICE_FLAGS.get(backend, ())
     if not torch.has_header("pybind11"):
         package = context.machine.python.find_package("pybind11")
         include_dirs += [str(package / "include")] if package else []
@@ -88,7 +97,12 @@ def bind_torch(extension: Extension, context: Context, backend: str) -> Extensio
         include_dirs=(*settings.include_dirs, *include_dirs),
         libraries=(*settings.libraries, *libraries(torch, backend, limited)),
         library_dirs=(*settings.library_dirs, torch.library_dir),
-        device_flags=(*_DEVICE_FLAGS.get(backend, ()), *device_flags),
+        device_flags=(*(common_flags if backend in _DEVICE_FLAGS else ()), *device_flags),
         std=max(settings.std or 0, usual, torch.required_std),
     )
-    return replace(extension, settings=with_python(settings, context))
+    settings = with_python(settings, context)
+    if load:
+        given = extension.settings.include_dirs
+        system = (*settings.system_include_dirs, *settings.include_dirs[len(given) :])
+        settings = replace(settings, include_dirs=given, system_include_dirs=system)
+    return replace(extension, settings=settings)

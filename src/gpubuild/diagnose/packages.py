@@ -25,7 +25,14 @@ _CUDA_PARTS = (
     (r"cuda(?:\.h|_runtime|_fp|_bf16|rt|devrt)", "cudart", "cuda-cudart-dev"),
 )
 _ROCM_PARTS = re.compile(r"(?:hip|roc)(?:thrust|cub|prim|blaslt|blas|sparse|solver|fft|rand)")
+CUDA_TORCH_FIX = (
+    "install a CUDA build of torch: pip install --force-reinstall torch (PyPI's Linux wheels have"
+    " CUDA), or conda install -c conda-forge pytorch-gpu"
+)
 _HEADERS = {
+    # Only a CUDA build generates these, though every build has the headers that include them.
+    r"c10/cuda/impl/cuda_cmake_macros\.h|ATen/cuda/CUDAConfig\.h": "this torch has no CUDA; "
+    + CUDA_TORCH_FIX,
     r"Python\.h": "install Python's headers (apt install python3-dev), and choose a binding",
     r"pybind11/": "pip install pybind11, and set the binding to pybind11 or torch",
     r"nanobind/": "pip install nanobind, and set the binding to nanobind",

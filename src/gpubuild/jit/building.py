@@ -110,6 +110,7 @@ def build(request: Request) -> Path:
             request.emit,
             request.settings,
             request.needs_gpu_runtime,
+            torch_load=request.torch_load,
         )
         with _quiet_when_cached(request.options) as listener:
             project = Project(root, (extension,))

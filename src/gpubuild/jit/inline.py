@@ -22,6 +22,7 @@ _MODULES = {
     "pybind11": ("pybind11/pybind11.h", "PYBIND11_MODULE(GPUBUILD_EXTENSION_NAME, m)"),
     "nanobind": ("nanobind/nanobind.h", "NB_MODULE(GPUBUILD_EXTENSION_NAME, m)"),
 }
+_WITHOUT_GIL = "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m, pybind11::mod_gil_not_used())"
 
 
 def _literal(text: str) -> str:
@@ -31,7 +32,9 @@ def _literal(text: str) -> str:
     return f'"{"".join(map(spelled, text.encode()))}"'
 
 
-def _module(functions: Functions, binding: str, torch_errors: bool) -> Iterator[str]:
+def _module(
+    functions: Functions, binding: str, torch_errors: bool, gil_not_used: bool
+) -> Iterator[str]:
     if binding not in _MODULES:
         raise UsageError(
             f"functions needs a binding, and {binding!r} is not one of {', '.join(_MODULES)}",
@@ -39,7 +42,8 @@ def _module(functions: Functions, binding: str, torch_errors: bool) -> Iterator[
         )
     if not isinstance(functions, Mapping):
         functions = {name: name for name in listed(functions, "functions")}
-    yield f"{_MODULES[binding][1]} {{"
+    opening = _MODULES[binding][1]
+    yield f"{_WITHOUT_GIL if gil_not_used else opening} {{"
     for name, docstring in functions.items():
         wrapped = binding == "torch" and torch_errors
         callee = f"torch::wrap_pybind_function({name})" if wrapped else name
@@ -50,6 +54,7 @@ def _module(functions: Functions, binding: str, torch_errors: bool) -> Iterator[
 def only_binds(text: str) -> bool:
     """Whether a file holds declarations and the generated module, and no code of the caller's."""
     implicit, opening = _MODULES["torch"]
+    text = text.replace(_WITHOUT_GIL, opening)
     before, found, module = text.removeprefix(f"#include <{implicit}>").partition(f"{opening} {{")
     return bool(found) and not any(mark in before for mark in "{#") and "{" not in module
 
@@ -61,6 +66,7 @@ def source_files(
     *,
     headers: bool = True,
     torch_errors: bool = True,
+    gil_not_used: bool = False,
 ) -> dict[str, str]:
     """`given` holds the `*_sources` arguments. The result holds each file's text by its name."""
 
@@ -71,7 +77,7 @@ def source_files(
     files = {}
     main = listed(given["cpp_sources"], "cpp_sources")
     if functions is not None:
-        main += _module(functions, binding, torch_errors)
+        main += _module(functions, binding, torch_errors, gil_not_used)
     if any(main):
         files["main.cpp"] = text(_MODULES.get(binding, ())[:1], main)
     for argument, (name, includes, torch_header) in _FILES.items():

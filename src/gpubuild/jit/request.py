@@ -7,13 +7,14 @@ import difflib
 import os
 import sysconfig
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gpubuild.config.options import read_options
 from gpubuild.engine.step import fingerprint
 from gpubuild.errors import UsageError
 from gpubuild.model import Options, Settings, Source
+from gpubuild.model.project import TorchLoad
 
 StrPath = str | os.PathLike[str]
 
@@ -44,6 +45,8 @@ class Request:
     texts: Mapping[str, str]  # inline sources, by file name
     needs_gpu_runtime: bool = False
     emit: str = "shared"
+    # It describes the machine that compiles, so it stays out of the key.
+    torch_load: TorchLoad | None = field(default=None, repr=False)
 
     def key(self) -> str:
         """The same on a machine with no compiler, so it leaves the options out."""

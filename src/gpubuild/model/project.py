@@ -96,6 +96,20 @@ class Script:
 
 
 @dataclass(frozen=True)
+class TorchLoad:
+    """What torch's `load` reads from its module and the environment when it is called.
+
+    Under it the headers of torch, Python and the toolkit are system headers, so that a project's
+    warning flags do not reach them.
+    """
+
+    include_dirs: tuple[str, ...]  # in place of the binding's
+    device_flags: tuple[str, ...]  # in place of the binding's
+    cuda_include_dirs: tuple[str, ...]  # after the toolkit's
+    cuda_library_dirs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Extension:
     name: str
     output: Path
@@ -107,6 +121,7 @@ class Extension:
     script: Script | None = None
     # Its folder below site-packages once installed, which makes rpaths relative.
     install_dir: str | None = None
+    torch_load: TorchLoad | None = None
 
     @property
     def module(self) -> str:

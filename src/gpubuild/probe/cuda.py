@@ -209,6 +209,16 @@ def default_toolkit(executable: str | None = None) -> Toolkit | None:
         return None
 
 
+def unfit_home(python: Python) -> str | None:
+    """Where the first nvcc's toolkit is, however unfit for a build. torch's builder takes that."""
+    for candidate in candidates(python):
+        try:
+            return str(probe_toolkit(candidate, locate_compiler(default_cxx())[0]).root)
+        except GpubuildError:
+            return os.path.dirname(os.path.dirname(candidate.nvcc)) or candidate.nvcc
+    return None
+
+
 def choose_toolkit(python: Python, torch: Torch | None, host_compiler: str) -> Toolkit:
     """The first toolkit of torch's major version. One that the user named is never passed over."""
     wanted = torch.cuda if torch else None

@@ -22,7 +22,10 @@ from gpubuild.torch._translate import read_script, translate
 
 # A script that replaces one of these changes the commands in a way that we cannot read.
 _PATCHABLE_FUNCTIONS = ("_write_ninja_file", "_get_cuda_arch_flags", "_get_rocm_arch_flags")
-_PATCHABLE_VALUES = ("COMMON_NVCC_FLAGS", "COMMON_HIP_FLAGS", "COMMON_HIPCC_FLAGS", "CUDA_HOME")
+_PATCHABLE_VALUES = (
+    *("COMMON_NVCC_FLAGS", "COMMON_HIP_FLAGS", "COMMON_HIPCC_FLAGS"),
+    *("CUDA_HOME", "CUDNN_HOME"),
+)
 _PATCHABLE_METHODS = ("_compile", "spawn", "link", "link_shared_object")
 _GENERATED_SOURCES = (".pyx", ".py", ".i")
 

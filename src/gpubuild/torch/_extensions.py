@@ -19,7 +19,10 @@ RUNTIMES = {"cuda": "cudart", "hip": "amdhip64", "sycl": "sycl"}
 def _extension(
     backend: str, name: str, sources: Sources, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> setuptools.Extension:
-    needed = libraries(installed_torch(), backend, kwargs.get("py_limited_api", False))
+    torch = installed_torch()
+    # Before 2.6 torch links torch_python whatever this says.
+    limited_api = kwargs.get("py_limited_api", False) and torch.release >= (2, 6)
+    needed = libraries(torch, backend, limited_api)
     additions = {
         "include_dirs": include_paths(_DEVICE_TYPES[backend]),
         "library_dirs": library_paths(_DEVICE_TYPES[backend]),

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpubuild.errors import ToolchainError
 from gpubuild.probe import oneapi, rocm
-from gpubuild.probe.cuda import Toolkit, default_toolkit
+from gpubuild.probe.cuda import Toolkit, default_toolkit, unfit_home
+from gpubuild.probe.host import command_from, without_launcher
 from gpubuild.probe.python import find_python
 from gpubuild.probe.torch import Torch, find_torch
-from gpubuild.torch._original import set_by_script
+from gpubuild.torch._original import original_module, set_by_script
 
 
 def installed_torch() -> Torch:
@@ -42,8 +43,19 @@ def _toolkit_in(environment: frozenset[tuple[str, str]]) -> Toolkit | None:
 
 
 def _cuda_home() -> str | None:
-    toolkit = _toolkit() if installed_torch().cuda else None
-    return str(toolkit.root) if toolkit else None
+    if not installed_torch().cuda:
+        return None
+    # Given None a script quietly leaves its kernels out. Given a toolkit that does not fit, it
+    # asks for them, and the build says what is wrong.
+    toolkit = _toolkit()
+    return str(toolkit.root) if toolkit else unfit_home(find_python())
+
+
+def host_compiler_flags(nvcc_flags: Sequence[str]) -> tuple[str, ...]:
+    """torch gives nvcc the compiler in CC, unless the flags name one."""
+    named = any(flag.startswith(("-ccbin", "--compiler-bindir")) for flag in nvcc_flags)
+    command = without_launcher(command_from("CC"))
+    return ("-ccbin", command[0]) if command and not named else ()
 
 
 def _rocm_home() -> str | None:
@@ -52,8 +64,11 @@ def _rocm_home() -> str | None:
 
 
 def _rocm_version() -> tuple[int, ...] | None:
-    hip = installed_torch().hip
-    return tuple(map(int, hip.split(".")[:2])) if hip else None
+    torch = installed_torch()
+    if torch.hip and "_derive_rocm_version" in torch.builder_source:
+        # These releases tell ROCm's version from HIP's.
+        return tuple(original_module().ROCM_VERSION)
+    return tuple(map(int, torch.hip.split(".")[:2])) if torch.hip else None
 
 
 def _sycl_home() -> str | None:
@@ -66,7 +81,29 @@ def _below(home: str | None, *folders: str) -> list[str]:
 
 
 def _cudnn_home() -> str | None:
-    return os.environ.get("CUDNN_HOME") or os.environ.get("CUDNN_PATH")
+    home = set_by_script("CUDNN_HOME") or os.getenv("CUDNN_HOME") or os.getenv("CUDNN_PATH")
+    return str(home) if home else None
+
+
+def _searchable(folders: Sequence[str]) -> list[str]:
+    # Named in a flag, /usr/include breaks the C++ library's #include_next.
+    return [folder for folder in folders if folder and os.path.normpath(folder) != "/usr/include"]
+
+
+def extra_cuda_include_dirs() -> list[str]:
+    """The folders that torch searches after the toolkit's."""
+    return _searchable([os.getenv("CUDA_INC_PATH", ""), *_below(_cudnn_home(), "include")])
+
+
+def cudnn_library_dirs() -> list[str]:
+    return list(filter(os.path.isdir, _below(_cudnn_home(), "lib64", "lib")))
+
+
+def _torch_include_dirs() -> list[str]:
+    torch = installed_torch()
+    # Old releases also search these, so their users include <THCAtomics.cuh> by that name.
+    legacy = [name for name in ("TH", "THC") if f"lib_include, '{name}')" in torch.builder_source]
+    return [*torch.include_dirs, *_below(str(torch.root / "include"), *legacy)]
 
 
 homes: dict[str, Callable[[], object]] = {
@@ -90,17 +127,16 @@ def include_paths(
     device_type: str | bool = "cpu", torch_include_dirs: bool = True, *, cuda: bool = False
 ) -> list[str]:
     """The include folders for an extension for `device_type`."""
-    paths = list(installed_torch().include_dirs) if torch_include_dirs else []
+    paths = _torch_include_dirs() if torch_include_dirs else []
     if device_type == "xpu":
         paths += _below(_sycl_home(), "include", "include/sycl")
     elif _wants_cuda(device_type, cuda) and installed_torch().hip:
         paths += _below(_rocm_home(), "include")
+        paths += filter(os.path.isdir, _below(_rocm_home(), "include/hipccl"))
     elif _wants_cuda(device_type, cuda):
-        toolkit, cudnn = _toolkit(), _cudnn_home()
-        paths += [*(toolkit.include_dirs[:1] if toolkit else ()), os.getenv("CUDA_INC_PATH", "")]
-        paths += [os.path.join(cudnn, "include")] if cudnn else []
-    # As an -I folder, /usr/include breaks the C++ library's #include_next.
-    return [path for path in paths if path not in ("", "/usr/include")]
+        toolkit = _toolkit()
+        paths += [*(toolkit.include_dirs[:1] if toolkit else ()), *extra_cuda_include_dirs()]
+    return _searchable(paths)
 
 
 def library_paths(
@@ -119,8 +155,6 @@ def library_paths(
     elif _wants_cuda(device_type, cuda) and installed_torch().hip:
         paths += _below(_rocm_home(), "lib")
     elif _wants_cuda(device_type, cuda):
-        toolkit, cudnn = _toolkit(), _cudnn_home()
-        paths += toolkit.library_dirs[:1] if toolkit else ()
-        if cudnn:
-            paths += filter(os.path.isdir, (os.path.join(cudnn, d) for d in ("lib64", "lib")))
+        toolkit = _toolkit()
+        paths += [*(toolkit.library_dirs[:1] if toolkit else ()), *cudnn_library_dirs()]
     return paths

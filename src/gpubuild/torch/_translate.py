@@ -6,19 +6,21 @@ import importlib
 import itertools
 import os
 import re
-import sysconfig
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from gpubuild.backends.hostflags import has_debug_info
 from gpubuild.bindings.torch import hipified_flags
 from gpubuild.model import Extension, Settings, Source
 from gpubuild.model.project import Script
-from gpubuild.probe.host import command_from, without_launcher
+from gpubuild.probe.host import command_from
 from gpubuild.probe.oneapi import is_sycl_compiler
 from gpubuild.probe.torch import Torch
 from gpubuild.torch._extensions import RUNTIMES
 from gpubuild.torch._original import set_by_script
+from gpubuild.torch._paths import host_compiler_flags
 
 
 def _strings(*groups: Iterable[Any] | None) -> tuple[str, ...]:
@@ -39,6 +41,13 @@ def _untouched_compiler() -> Any:
     return compiler
 
 
+def _inherited_debug_flags(untouched: Any) -> Counter[str]:
+    """What Python's own build left in its flags. It doubles the time, and nobody asked for it."""
+    asked = Counter(flag for name in ("CC", "CFLAGS", "CPPFLAGS") for flag in command_from(name))
+    flags = _split(untouched, "compiler_so")[1]
+    return Counter(flag for flag in flags if has_debug_info([flag])) - asked
+
+
 def read_script(compiler: Any) -> Script:
     """The commands of `self.compiler`, with whatever a subclass has done to them."""
     untouched = _untouched_compiler()
@@ -50,10 +59,9 @@ def read_script(compiler: Any) -> Script:
         ):
             cxx = program
     compile_flags = _split(compiler, "compiler_so")[1]
-    # Python's own build leaves -g here. It doubles the time, and nobody asked for it.
-    inherited = (sysconfig.get_config_var("CFLAGS") or "").split()
-    if "-g" in compile_flags and "-g" in inherited and "-g" not in command_from("CFLAGS"):
-        compile_flags.remove("-g")
+    for flag in _inherited_debug_flags(untouched).elements():
+        if flag in compile_flags:
+            compile_flags.remove(flag)
     changed = getattr(compiler, "linker_so", None) != untouched.linker_so
     linker = "linker_so" if changed or not hasattr(compiler, "linker_so_cxx") else "linker_so_cxx"
     return Script(cxx, tuple(compile_flags), tuple(_split(compiler, linker)[1]))
@@ -94,9 +102,7 @@ def _gpu_flags(flags: tuple[str, ...], torch: Torch) -> tuple[str, ...]:
             *hipified_flags(flags),
         )
     common = _common("COMMON_NVCC_FLAGS")
-    named = any(flag.startswith(("-ccbin", "--compiler-bindir")) for flag in flags)
-    host = () if named else without_launcher(command_from("CC"))[:1]
-    return (*common, "--compiler-options", "-fPIC", *flags, *(("-ccbin", *host) if host else ()))
+    return (*common, "--compiler-options", "-fPIC", *flags, *host_compiler_flags(flags))
 
 
 def translate(command: Any, ext: Any, script: Script, torch: Torch) -> Extension:

@@ -15,7 +15,11 @@ from gpubuild.jit.building import build
 from gpubuild.jit.importing import load_request
 from gpubuild.jit.request import Request, StrPath, listed, make_request
 from gpubuild.model import Source
+from gpubuild.model.project import TorchLoad
 from gpubuild.probe.dryrun import split_words
+from gpubuild.torch import _paths
+from gpubuild.torch._original import set_by_script
+from gpubuild.torch._signatures import as_in_installed_torch
 
 Flags = Sequence[str] | None
 _LANGUAGES = {".c": "c++", ".cuh": "cuda"}
@@ -52,8 +56,26 @@ def _keywords(call: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _surroundings(request: Request) -> TorchLoad:
+    """Projects change the module's lists and folders before they call, so each call reads them."""
+    _paths.export_cuda_home()
+    on_rocm = _paths.installed_torch().hip
+    common: Any = set_by_script("COMMON_HIPCC_FLAGS" if on_rocm else "COMMON_NVCC_FLAGS")
+    host = () if on_rocm else _paths.host_compiler_flags(request.settings.device_flags)
+    return TorchLoad(
+        tuple(_paths.include_paths()),
+        (*_words(common), *host),
+        tuple(map(os.path.abspath, _paths.extra_cuda_include_dirs())),
+        tuple(map(os.path.abspath, _paths.cudnn_library_dirs())),
+    )
+
+
 def _load(request: Request, call: Mapping[str, Any]) -> Any:
-    request = replace(request, needs_gpu_runtime=bool(call["with_cuda"] or call["with_sycl"]))
+    request = replace(
+        request,
+        needs_gpu_runtime=bool(call["with_cuda"] or call["with_sycl"]),
+        torch_load=_surroundings(request),
+    )
     if call.get("is_standalone"):
         result = path = str(build(replace(request, emit="executable")))
     elif call["is_python_module"]:
@@ -81,6 +103,7 @@ def _run(call: Mapping[str, Any]) -> Any:
         raise failure from None
 
 
+@as_in_installed_torch
 def load(
     name: str,
     sources: StrPath | Sequence[StrPath],
@@ -105,6 +128,7 @@ def load(
     return _run({**locals(), "files": files})
 
 
+@as_in_installed_torch
 def load_inline(
     name: str,
     cpp_sources: str | Sequence[str],
@@ -125,6 +149,7 @@ def load_inline(
     keep_intermediates: bool = True,
     use_pch: bool = False,
     no_implicit_headers: bool = False,
+    gil_not_used: bool = False,
 ) -> Any:
     """As `load`, from text. `use_pch` has no effect."""
     if build_directory:
@@ -132,5 +157,7 @@ def load_inline(
         extra_include_paths = [build_directory, *(extra_include_paths or ())]
     call = dict(locals())
     headers, errors = not no_implicit_headers, with_pytorch_error_handling
-    texts = inline.source_files(call, functions, "torch", headers=headers, torch_errors=errors)
+    texts = inline.source_files(
+        call, functions, "torch", headers=headers, torch_errors=errors, gil_not_used=gil_not_used
+    )
     return _run({**call, "texts": texts})

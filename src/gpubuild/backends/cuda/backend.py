@@ -11,7 +11,7 @@ from functools import partial
 
 from gpubuild.backends import hostflags
 from gpubuild.backends.base import Compiled, Context, Plan, Unit
-from gpubuild.backends.cuda import kernels
+from gpubuild.backends.cuda import kernels, lto
 from gpubuild.backends.cuda.flags import is_relocatable, nvcc_options
 from gpubuild.backends.cuda.hostcompiler import choose_host
 from gpubuild.backends.cuda.nvcc import NvccUnit, device_link_step
@@ -92,12 +92,16 @@ class CudaBackend:
         folders = [*(f"{folder}/lib" for folder in wheels), *toolkit.library_dirs]
         if extension.install_dir is None:
             folders.sort(key=lambda folder: folder not in toolkit.library_dirs)
+        ordinary, system = own[:1], own[1:]
+        if load := extension.torch_load:
+            ordinary, system = [], [*own, *load.cuda_include_dirs]
+            folders[:0] = load.cuda_library_dirs
         settings = replace(
             settings,
-            include_dirs=tuple(dict.fromkeys([*settings.include_dirs, *own[:1]])),
+            include_dirs=tuple(dict.fromkeys([*settings.include_dirs, *ordinary])),
             system_include_dirs=(
                 *settings.system_include_dirs,
-                *own[1:],
+                *system,
                 *filter(os.path.isdir, lacking),
             ),
             libraries=tuple(libraries),
@@ -133,8 +137,15 @@ class CudaBackend:
         if extension.emit == "ptx":
             return targets, [*rest, *kernels.assembling(targets)]
         if targets == in_flags and not set(values(options, "-arch")) & {"native", "common"}:
+            chosen = options
+        else:
+            chosen = [*rest, *targets.options()]
+        if extension.emit in kernels.KINDS or not lto.is_wanted(options):
+            return targets, chosen
+        # A project that lists lto_ codes among others has said what it wants of each target.
+        if chosen is options and not (lto.has_switch(options) and values(options, "-gencode")):
             return targets, options
-        return targets, [*rest, *targets.options()]
+        return targets, lto.for_targets(rest, targets)
 
     def _recipe(self, toolkit: Toolkit, compiler: HostCompiler, words: list[str]) -> Recipe | None:
         key = (toolkit.nvcc, compiler.program.path, *words)
@@ -252,7 +263,8 @@ class CudaBackend:
         device_link = None
         if extension.emit != "obj" and (relocatable or extension.settings.device_link_flags):
             host = relocatable[0].compiler if relocatable else compiler
-            device_link = device_link_step(context, extension, toolkit, host, targets)
+            with_lto = any(lto.is_wanted(setup.options) for setup in relocatable)
+            device_link = device_link_step(context, extension, toolkit, host, targets, with_lto)
         linker = Linker(context, extension, compiler, ["-lcudadevrt"] if device_link else [])
 
         async def combine(engine: Engine, compiled: Sequence[Compiled]) -> Blob:

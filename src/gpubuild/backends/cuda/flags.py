@@ -4,8 +4,15 @@ from __future__ import annotations
 
 from gpubuild.backends import hostflags
 from gpubuild.backends.base import Context
+from gpubuild.backends.cuda import lto
 from gpubuild.backends.cuda.hostcompiler import ALLOW_UNSUPPORTED
-from gpubuild.backends.cuda.options import PATH_OPTIONS, Option, parse_options, values
+from gpubuild.backends.cuda.options import (
+    PATH_OPTIONS,
+    Option,
+    macro_as_nvcc_reads,
+    parse_options,
+    values,
+)
 from gpubuild.model import Extension
 from gpubuild.probe.host import HostCompiler, command_from
 
@@ -16,7 +23,9 @@ def nvcc_options(
     """All the options for a source with these raw `flags`, its targets aside."""
     settings, debug = extension.settings, context.options.debug
     options = parse_options(command_from("NVCC_PREPEND_FLAGS"))
-    options += [Option("-D", macro) for macro in settings.macros]
+    # torch hands a script's macros to nvcc as flags, so nvcc's escapes hold in them.
+    macros = map(macro_as_nvcc_reads, settings.macros) if extension.script else settings.macros
+    options += [Option("-D", macro) for macro in macros]
     options += [Option("-U", macro) for macro in settings.undefine]
     options += [Option("-I", folder) for folder in settings.include_dirs]
     options += [Option("-isystem", folder) for folder in settings.system_include_dirs]
@@ -48,4 +57,4 @@ def nvcc_options(
 
 def is_relocatable(options: list[Option]) -> bool:
     by_action = any(option.name in ("-dc", "--device-c") for option in options)
-    return by_action or values(options, "-rdc")[-1:] == ["true"]
+    return by_action or lto.has_switch(options) or values(options, "-rdc")[-1:] == ["true"]

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from gpubuild.backends import hostflags
 from gpubuild.backends.base import Compiled, Context, Unit
+from gpubuild.backends.cuda import lto
 from gpubuild.backends.cuda.flags import nvcc_options
 from gpubuild.backends.cuda.options import Option, refuse_hazard, shell_hazard, spell, values
 from gpubuild.backends.cuda.targets import ARCH_OPTIONS, Targets
@@ -102,6 +103,7 @@ def device_link_step(
     toolkit: Toolkit,
     compiler: HostCompiler,
     targets: Targets,
+    with_lto: bool = False,
 ) -> Callable[[Sequence[Blob]], Step]:
     """Given the objects, the step that links their relocatable device code."""
     settings, root = extension.settings, context.root
@@ -121,7 +123,14 @@ def device_link_step(
     real = {code.partition("_")[2] for code in targets.codes if not code.startswith("compute")}
     linked = sorted(real or targets.of_kind("compute"), key=capability)
     options += Targets(tuple((arch, f"sm_{arch}") for arch in linked), "").options()
+    if with_lto and not lto.has_switch(options):
+        options.append(Option("-dlto"))
     options += [Option("-ccbin", compiler.program.path), *(Option("-L", each) for each in folders)]
+    libnvvm = lto.misplaced_libnvvm(toolkit) if lto.has_switch(options) else None
+    preparation, lending = lto.lend_libnvvm(toolkit, libnvvm) if libnvvm else ([], [])
+    options += lending
+    env = _NO_FLAG_VARIABLES | ({"PATH": toolkit.tool_path} if libnvvm else {})
+    libraries = [*archives, *filter(None, [libnvvm])]
     refuse_hazard(shell_hazard([*options, *_paths(toolkit.root, *archives)]))
     program = _program(context, toolkit, compiler)
 
@@ -131,11 +140,11 @@ def device_link_step(
         words = ["-dlink", "--keep", *spell(options), *inputs, *archives, "-o", OBJECT]
         return Step(
             "device link",
-            ((program, *words),),
+            (*preparation, (program, *words)),
             (OBJECT,),
             inputs,
-            env=_NO_FLAG_VARIABLES,
-            facts={path: identify(context.machine.store, path) for path in archives},
+            env=env,
+            facts={path: identify(context.machine.store, path) for path in libraries},
             local_only=True,
             memory_mb=1000,
             owner=extension.name,

@@ -50,21 +50,33 @@ def is_plain(word: str) -> bool:
 
 
 def _list_items(value: str) -> list[str]:
-    items = re.findall(r'(?:\\.|"[^"]*"|[^,])+', value, re.S)
-    return [item.replace("\\,", ",") for item in items]
+    return re.findall(r'(?:\\.|"[^"]*"|[^,])+', value, re.S)
+
+
+def _unescaped(item: str) -> str:
+    return re.sub(r"\\(.)", r"\1", item, flags=re.S)
+
+
+def macro_as_nvcc_reads(item: str) -> str:
+    """nvcc takes one level of backslashes away, and the double quotes of its shell another."""
+    return re.sub(r"\\([\\$`])", r"\1", _unescaped(item))
 
 
 def _options(name: str, value: str) -> Iterator[Option]:
     if name == "-Xcompiler":
         whole = re.fullmatch(r'"([^"]*)"', value)
         try:
-            words = split_words(" ".join(_list_items(whole[1] if whole else value)))
+            words = split_words(_unescaped(" ".join(_list_items(whole[1] if whole else value))))
         except ValueError as error:
             raise UsageError(f"-Xcompiler cannot be read: {error}") from None
         yield from (Option(name, word) for word in words)
+    elif name == "-D":
+        yield from (Option(name, macro_as_nvcc_reads(item)) for item in _list_items(value))
     elif name in TEXT_OPTIONS:
         for item in _list_items(value):
-            yield Option(name, item if name == "-D" else item.strip('"'))
+            yield Option(name, item.replace("\\,", ",").strip('"'))
+    elif name.startswith("-X"):
+        yield Option(name, value.replace('\\"', '"'))
     else:
         yield Option(name, value)
 

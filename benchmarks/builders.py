@@ -5,7 +5,6 @@ from __future__ import annotations
 import compileall
 import contextlib
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -18,6 +17,8 @@ from pathlib import Path
 import psutil
 
 import gpubuild
+from gpubuild.probe.cuda import default_toolkit
+from gpubuild.probe.python import find_python
 
 NAMES = ("torch", "threads", "ccache", "sccache", "gpubuild")
 
@@ -29,14 +30,15 @@ class Builder:
     server: psutil.Process | None = None
 
 
-def _torch_environment() -> dict[str, str]:
+def _torch_environment(python: str) -> dict[str, str]:
     """What torch's builder needs spelled out: the toolkit's root and the wheels' headers."""
-    dryrun = ["nvcc", "--dryrun", "-c", "-x", "cu", os.devnull]
-    listing = subprocess.run(dryrun, capture_output=True, text=True, check=True).stderr
-    home = Path(re.findall(r"_HERE_=(.*)", listing)[0]).parent
+    toolkit = default_toolkit(python)
+    if toolkit is None:
+        raise SystemExit(f"no CUDA toolkit fits the torch of {python}: set CUDA_HOME")
+    home, search_path = toolkit.root, find_python(python).own_path
     env = {"CUDA_HOME": str(home), "TORCH_NO_COMPILER_WRAPPER": "1"}
     if not (home / "include/cusparse.h").exists():
-        found = (path for entry in sys.path for path in Path(entry).glob("nvidia/*/include"))
+        found = (path for entry in search_path for path in Path(entry).glob("nvidia/*/include"))
         env["CPATH"] = os.pathsep.join(map(str, found))
     return env
 
@@ -71,15 +73,15 @@ def _sccache_server(env: dict[str, str]) -> Iterator[psutil.Process]:
 
 
 @contextlib.contextmanager
-def builder(name: str, folder: Path) -> Iterator[Builder]:
+def builder(name: str, folder: Path, python: str = sys.executable) -> Iterator[Builder]:
     cache = str(folder / "cache")
     if name == "gpubuild":
         # pip compiles an installed package, as it did torch, but not an editable one.
         compileall.compile_dir(gpubuild.__path__[0], quiet=1)
         run = (sys.executable, "-m", "gpubuild", "run", "--")
-        yield Builder((*run, sys.executable), {"GPUBUILD_CACHE_DIR": cache})
+        yield Builder((*run, python), {"GPUBUILD_CACHE_DIR": cache})
         return
-    env = _torch_environment()
+    env = _torch_environment(python)
     if name == "threads":
         env["NVCC_APPEND_FLAGS"] = "--threads 0"
     if name in ("ccache", "sccache"):
@@ -90,4 +92,4 @@ def builder(name: str, folder: Path) -> Iterator[Builder]:
         env |= {"CCACHE_DIR": cache, "SCCACHE_DIR": cache}
         env |= {"SCCACHE_SERVER_UDS": str(folder / "socket"), "SCCACHE_IDLE_TIMEOUT": "0"}
     with _sccache_server(env) if name == "sccache" else contextlib.nullcontext() as server:
-        yield Builder((sys.executable,), env, server)
+        yield Builder((python,), env, server)

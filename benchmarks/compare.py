@@ -16,7 +16,6 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -25,19 +24,27 @@ import builders
 from measure import measure
 from projects import PROJECTS, RealProject
 
+from gpubuild.probe.python import find_python
+from gpubuild.probe.torch import find_torch
+
 CASES = ("cold", "edit", "warm", "moved")
 METRICS = ("wall_seconds", "cpu_seconds", "step_peak_mb")
 Row = dict[str, Any]
 
 
-def run_cases(project: RealProject, name: str, cases: list[str], arch: str) -> Iterator[Row]:
+def run_cases(
+    project: RealProject, name: str, cases: list[str], arch: str, python: str = sys.executable
+) -> Iterator[Row]:
+    torch = find_torch(find_python(python))
+    if torch is None:
+        raise SystemExit(f"{python} has no torch")
     with (
         tempfile.TemporaryDirectory(prefix="bench") as temporary,
-        builders.builder(name, Path(temporary)) as builder,
+        builders.builder(name, Path(temporary), python) as builder,
     ):
         folder = Path(temporary)
         env = {**os.environ, **project.env, **builder.env, "TORCH_CUDA_ARCH_LIST": arch}
-        env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
+        env["PATH"] = os.pathsep.join([str(Path(python).parent), env["PATH"]])
         cores = len(os.sched_getaffinity(0))
         env |= {"MAX_JOBS": str(cores), "GPUBUILD_ARCH": arch}
         root = folder
@@ -54,7 +61,7 @@ def run_cases(project: RealProject, name: str, cases: list[str], arch: str) -> I
                     project.baseline_edit.apply(root)
             command = [*builder.prefix, *project.command]
             result = measure(command, root, env, folder / "log", builder.server)
-            setting = f"torch {metadata.version('torch')}, arch {arch}, {cores} cores"
+            setting = f"torch {torch.version.partition('+')[0]}, arch {arch}, {cores} cores"
             labels = {"project": project.name, "case": case, "setting": setting, "builder": name}
             yield labels | dataclasses.asdict(result)
 
@@ -89,6 +96,9 @@ def main() -> None:
     parser.add_argument(
         "--builders", nargs="+", choices=builders.NAMES, default=["torch", "gpubuild"]
     )
+    parser.add_argument(
+        "--python", type=os.path.abspath, default=sys.executable, help="the one whose torch is used"
+    )
     parser.add_argument("--cases", nargs="+", choices=CASES, default=["cold"])
     parser.add_argument("--results", type=Path, help="append rows here and tabulate them all")
     args = parser.parse_args()
@@ -99,7 +109,7 @@ def main() -> None:
         rows = [json.loads(line) for line in args.results.read_text().splitlines()]
     for project in args.projects:
         for name in args.builders:
-            for row in run_cases(PROJECTS[project], name, args.cases, args.arch):
+            for row in run_cases(PROJECTS[project], name, args.cases, args.arch, args.python):
                 rows.append(row)
                 print(json.dumps(row), file=sys.stderr, flush=True)
                 if args.results:

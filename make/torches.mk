@@ -16,7 +16,8 @@ TORCH_RELEASES := 2.4 2.6 2.8 2.11 2.16
 # The variable lets the solver choose a CUDA build on a machine with no driver.
 .toolchains/torch-conda/.ready:
 	CONDA_OVERRIDE_CUDA=12.9 micromamba create -q -y -p $(abspath $(@D)) -c conda-forge \
-		'pytorch=2.10.0=cuda129*' cuda-nvcc cuda-cudart-dev setuptools
+		'pytorch=2.10.0=cuda129*' setuptools cuda-nvcc cuda-cudart-dev \
+		libcublas-dev libcusolver-dev libcusparse-dev
 	touch $@
 
 # Up to 2.10 torch's wheels are for CUDA 12. The later ones use the development environment's nvcc.

@@ -123,6 +123,7 @@ def candidates(python: Python) -> list[Candidate]:
     places = [(folder, "on PATH") for folder in os.get_exec_path() if folder]
     if conda := os.environ.get("CONDA_PREFIX"):
         places.append((f"{conda}/bin", "in the conda environment"))
+    places.append((os.path.dirname(python.executable), "beside Python"))
     for entry in python.search_path:
         wheels = glob.glob(f"{glob.escape(entry)}/nvidia/cu[0-9]*/bin")
         places += [(folder, "from NVIDIA's wheels") for folder in sorted(wheels, reverse=True)]
@@ -206,6 +207,16 @@ def default_toolkit(executable: str | None = None) -> Toolkit | None:
         return choose_toolkit(python, find_torch(python), compiler)
     except GpubuildError:
         return None
+
+
+def unfit_home(python: Python) -> str | None:
+    """Where the first nvcc's toolkit is, however unfit for a build. torch's builder takes that."""
+    for candidate in candidates(python):
+        try:
+            return str(probe_toolkit(candidate, locate_compiler(default_cxx())[0]).root)
+        except GpubuildError:
+            return os.path.dirname(os.path.dirname(candidate.nvcc)) or candidate.nvcc
+    return None
 
 
 def choose_toolkit(python: Python, torch: Torch | None, host_compiler: str) -> Toolkit:

@@ -14,6 +14,7 @@ from gpubuild.engine.files import signature
 from gpubuild.engine.step import Blob, fingerprint
 from gpubuild.engine.store import Store
 from gpubuild.errors import BuildError
+from gpubuild.filters.trap import TRAP
 from gpubuild.probe.torch import Torch
 
 _NAMESPACES = rb"(?:2at|3c10|4c10d|5torch|10onnx_torch|6caffe2|8pybind11|3fmt)"
@@ -53,6 +54,18 @@ def check_link(store: Store, library: Blob, torch: Torch) -> list[str]:
         missing = unresolved_torch_symbols(store.read(library), torch)
         store.save(key, missing)
     return missing
+
+
+def trapped_symbols(store: Store, object_file: Blob) -> list[str]:
+    """The functions that an object uses though narrowing emptied them. Not every compiler tells."""
+    key = fingerprint("trapped symbols", object_file.digest)
+    trapped: list[str] | None = store.load(key)
+    if trapped is None:
+        data, trap = store.read(object_file), TRAP.encode()
+        needed = _needed(data) if trap in data else ()
+        trapped = sorted(symbol.decode() for symbol in needed if trap in symbol)
+        store.save(key, trapped)
+    return trapped
 
 
 def require_device_link(store: Store, library: Blob, name: str) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from gpubuild.engine import Blob, Engine, Program, Result, Step
+from gpubuild.engine import Blob, Engine, Result, Step
 from gpubuild.events import Decision, Event, Listener, Note
 from gpubuild.model import Extension, Options, Project, Source
 from gpubuild.probe.machine import Machine
@@ -56,10 +56,11 @@ class Context:
 
 @dataclass(frozen=True)
 class Narrowing:
-    """A command that shortens preprocessed text in place, and writes what it did as JSON."""
+    """One way to shorten preprocessed text."""
 
-    command: tuple[str | Program, ...]
-    empties_bodies: bool = False
+    layout: Blob  # what was found in torch's include folder
+    system_dirs: tuple[str, ...]  # the headers of Python and of the toolkit
+    empties_bodies: bool
     # torch's include folder, if the preprocessor may be spared the operators that nothing names.
     shortlists: str | None = None
 

@@ -14,12 +14,14 @@ from gpubuild.backends.preprocess import (
     megabytes,
     preprocess_step,
 )
+from gpubuild.diagnose.blame import is_plain_error, with_source_line
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step, StepFailed
 from gpubuild.errors import UsageError
 from gpubuild.model import Extension, Source
 from gpubuild.probe.host import INCLUDE_VARIABLES, HostCompiler
 
 OBJECT = "unit.o"
+_QUICK_SECONDS = 2
 _PREPROCESSED = {"c++": "c++-cpp-output", "c": "cpp-output"}
 LANGUAGES = (*_PREPROCESSED, "assembler-with-cpp")
 
@@ -159,8 +161,12 @@ class HostUnit(TextUnit):
         try:
             return await super().compile(engine)
         except StepFailed as failure:
-            if failure.outcome.starved:
+            outcome = failure.outcome
+            if outcome.starved:
                 raise
+            # A second compile shows the macros behind an error, which is not worth a long wait.
+            if outcome.seconds > _QUICK_SECONDS and is_plain_error(outcome.log):
+                raise with_source_line(failure, self._context.root) from None
         return await self.compile_after_failure(engine)
 
     async def compile_after_failure(self, engine: Engine) -> Compiled:

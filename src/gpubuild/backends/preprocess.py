@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from gpubuild.backends import hostflags
@@ -10,12 +11,14 @@ from gpubuild.backends.pytool import python_tool
 from gpubuild.engine import DEPFILE, SCRATCH, Blob, Engine, Program, Result, Step
 from gpubuild.engine.headers import reads_at_assembly
 from gpubuild.filters import shortlist
+from gpubuild.filters.torch_layout import OPERATOR_LISTS
 from gpubuild.probe.host import INCLUDE_VARIABLES, HostCompiler
 
 Command = tuple[str | Program, ...]
 
 TEXT = "unit.ii"
 NARROWING_REPORT = "narrowing.json"
+_LAYOUT = "torch-layout.json"
 DEPFILE_FLAGS = ("-MD", "-MF", f"{SCRATCH}/{DEPFILE}", "-MT", "unit")
 
 # Preprocessing goes first, since only its output tells how long the rest will take.
@@ -38,18 +41,19 @@ def preprocess_step(
     labels = {"": str(context.root)} if real_paths else installed_labels(context, flags)
     maps = [f"-fmacro-prefix-map={folder}={label}" for folder, label in labels.items() if folder]
     command: Command = (compiler.program, *flags, *maps, *DEPFILE_FLAGS, "-E", source, "-o", text)
-    commands, outputs = [command], [TEXT]
+    commands, outputs, searched = [command], [TEXT], hostflags.search_dirs(flags, compiler)
     if narrowing:
-        commands = _narrowed(context, command, source, narrowing, "device" if arch else "host")
+        commands = _narrowed(context, compiler, command, searched, source, narrowing, bool(arch))
         outputs.append(NARROWING_REPORT)
     return Step(
         "preprocess",
         (*commands, *relocation(text, labels)),
         tuple(outputs),
+        {_LAYOUT: narrowing.layout} if narrowing else {},
         env=hostflags.keyed_environment(*INCLUDE_VARIABLES),
         cwd=context.root,
         reads=(source,),
-        search_dirs=hostflags.search_dirs(flags, compiler),
+        search_dirs=searched,
         memory_mb=350 if narrowing else 150,
         priority=_PRIORITY,
         owner=owner,
@@ -59,22 +63,54 @@ def preprocess_step(
 
 
 def _narrowed(
-    context: Context, command: Command, source: str, narrowing: Narrowing, view: str
+    context: Context,
+    compiler: HostCompiler,
+    command: Command,
+    searched: tuple[str, ...],
+    source: str,
+    narrowing: Narrowing,
+    for_device: bool,
 ) -> list[Command]:
-    narrow = (*narrowing.command, view, f"{SCRATCH}/{TEXT}", f"{SCRATCH}/{NARROWING_REPORT}")
+    layout = f"{SCRATCH}/{_LAYOUT}"
+    narrow = (
+        *python_tool("gpubuild.filters.narrow"),
+        layout,
+        os.pathsep.join([*narrowing.system_dirs, *compiler.include_dirs]),
+        # A device pass is the same either way, and so is found in the cache by a second attempt.
+        "used" if narrowing.empties_bodies or for_device else "all",
+        os.pathsep.join(_standard_library(compiler.include_dirs)),
+        "device" if for_device else "host",
+        f"{SCRATCH}/{TEXT}",
+        f"{SCRATCH}/{NARROWING_REPORT}",
+    )
     root, folder = narrowing.shortlists, f"{SCRATCH}/{shortlist.FOLDER}"
-    # As a system folder it is searched in another place, where the copies could not stand in.
-    if not root or f"-I{root}" not in command or root in command:
+    if not root or not _is_only_provider(context, root, searched):
         return [command, narrow]
-    installed = (root, *context.installed, *context.toolkit_headers)
-    given = [word[2:] for word in command if isinstance(word, str) and word.startswith("-I")]
-    own = [each for each in given if not each.startswith(installed)]
-    place = command.index(f"-I{root}")
+    installed = (root, *context.installed, *context.toolkit_headers, *compiler.include_dirs)
+    own = [each for each in searched if not each.startswith(installed)]
     return [
-        (*python_tool(shortlist.__name__), root, folder, source, *own),
-        (*command[:place], f"-I{folder}", *command[place:]),
-        (*narrow, folder, f"{SCRATCH}/{DEPFILE}", *command),
+        (*python_tool(shortlist.__name__), layout, root, folder, source, *own),
+        (command[0], f"-I{folder}", *command[1:]),
+        (*narrow, root, folder, f"{SCRATCH}/{DEPFILE}", *command),
     ]
+
+
+def _standard_library(compilers_own: tuple[str, ...]) -> list[str]:
+    """The folders of the C++ library, among those that the compiler searches unasked."""
+    return [
+        folder
+        for folder in compilers_own
+        if any(os.path.isfile(f"{folder}/{name}") for name in ("cstddef", "bits/c++config.h"))
+    ]
+
+
+def _is_only_provider(context: Context, root: str, searched: tuple[str, ...]) -> bool:
+    """Copies of torch's lists are searched first, so they must not hide somebody else's."""
+    for name in OPERATOR_LISTS:
+        paths = filter(os.path.exists, (os.path.join(context.root, d, name) for d in searched))
+        if set(map(os.path.realpath, paths)) != {os.path.realpath(f"{root}/{name}")}:
+            return False
+    return True
 
 
 def installed_labels(context: Context, flags: Sequence[str]) -> dict[str, str]:

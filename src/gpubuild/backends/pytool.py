@@ -17,9 +17,12 @@ _START = (
 
 
 @functools.cache
+def code_identity() -> str:
+    """The filters import each other, so a change to one is a change to all."""
+    return fingerprint([f.read_text("utf-8") for f in sorted(_PACKAGE.glob("filters/**/*.py"))])
+
+
 def python_tool(module: str) -> tuple[str | Program, ...]:
     """The command that calls `main` of a module or package of ours, with no site-packages."""
-    path = _PACKAGE.parent / module.replace(".", "/")
-    files = sorted(path.glob("*.py")) if path.is_dir() else [path.with_suffix(".py")]
-    code = Program(str(_PACKAGE.parent), fingerprint([f.read_text("utf-8") for f in files]))
+    code = Program(str(_PACKAGE.parent), code_identity())
     return Program(sys.executable, "python"), "-ISB", "-c", _START, code, module

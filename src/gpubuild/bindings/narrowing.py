@@ -4,30 +4,68 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import dataclass
+from pathlib import Path
 
 from gpubuild.backends.base import Context, Narrowing
-from gpubuild.backends.pytool import python_tool
-from gpubuild.filters.shortlist import has_lists
+from gpubuild.backends.pytool import code_identity
+from gpubuild.engine import Blob
+from gpubuild.engine.files import signature
+from gpubuild.engine.step import fingerprint
+from gpubuild.filters import torch_layout
 from gpubuild.model import Extension
+from gpubuild.probe.machine import Machine
 
-# The releases that the narrowing tests pass on.
-NARROWED_RELEASES = ((2, 11), (2, 14))
+
+@dataclass(frozen=True)
+class HeaderCheck:
+    """Whether the installed torch is laid out as narrowing assumes."""
+
+    layout: Blob
+    problem: str  # why nothing can be narrowed, if so
+    operators_problem: str  # why the preprocessor has to read every operator's header, if so
+
+
+def check_headers(machine: Machine) -> HeaderCheck:
+    """It reads some thousands of headers, once for each installation."""
+    torch, store = machine.require_torch(), machine.store
+    root = torch.include_dirs[0]
+    package = None if torch.has_header("pybind11") else machine.python.find_package("pybind11")
+    more = [str(package / "include/pybind11")] if package else []
+    # An installer replaces files, which changes the folders that hold them.
+    watched = ("", torch_layout.OPERATORS, *torch_layout.FOLDERS, *torch_layout.OPERATOR_LISTS)
+    state = [signature(os.path.join(root, name)) for name in watched]
+    key = fingerprint("torch's layout", code_identity(), torch.version, root, more, state)
+    if record := store.load(key):
+        check = HeaderCheck(Blob(*record[0]), *record[1:])
+        if store.has(check.layout):
+            return check
+    layout = torch_layout.examine(root, not Path(root).is_relative_to(torch.root), more)
+    blob = store.put(layout.to_json().encode())
+    store.save(key, [[blob.digest, blob.size], layout.problem, layout.operators_problem])
+    return HeaderCheck(blob, layout.problem, layout.operators_problem)
+
+
+def why_not_narrowed(machine: Machine) -> str:
+    """Empty if the headers of this machine's torch can be narrowed."""
+    if sys.platform != "linux":
+        return f"narrowing has not been tested on {sys.platform}"
+    problem = check_headers(machine).problem
+    return problem and f"torch {machine.require_torch().version} cannot be narrowed, as {problem}"
 
 
 def narrowing_for(extension: Extension, context: Context) -> list[Narrowing] | str:
     """The ways to narrow this extension's headers, shortest first, or why not."""
-    torch = context.machine.torch if extension.binding == "torch" else None
+    machine = context.machine
+    torch = machine.torch if extension.binding == "torch" else None
     if torch is None:
         return "it is not a torch extension"
     if context.options.no_narrow:
         return "narrowing is switched off"
-    if torch.release not in NARROWED_RELEASES or sys.platform != "linux":
-        reason = f"narrowing has not been tested with torch {torch.version} on {sys.platform}"
+    if reason := why_not_narrowed(machine):
         context.note(f"{reason}, so headers are compiled as written")
         return reason
-    neutral = os.pathsep.join([*context.machine.python.include_dirs, *context.toolkit_headers])
-    root = torch.include_dirs[0]
-    command = (*python_tool("gpubuild.filters.narrow"), root, neutral)
-    shortlists = root if has_lists(root) else None
-    shortest = Narrowing((*command, "used"), empties_bodies=True, shortlists=shortlists)
-    return [shortest, Narrowing((*command, "all"))]
+    check = check_headers(machine)
+    system = (*machine.python.include_dirs, *context.toolkit_headers)
+    shortlists = None if check.operators_problem else torch.include_dirs[0]
+    return [Narrowing(check.layout, system, empties, shortlists) for empties in (True, False)]

@@ -32,6 +32,8 @@ def _show(found: Findings) -> None:
     row("resources", f"{system['cores']} cores, {system['memory_mb']:,} MB of memory free")
     row("Python", "{version} at {executable}".format_map(python) if python else "none")
     row("torch", "{version} at {path}".format_map(torch) if torch else "none")
+    if torch:
+        row("narrowing", str(torch["narrowing"]))
     if found.backend:
         row("back end", "{name} ({reason})".format_map(found.backend))
     for label, entries, layout in (

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpubuild import __version__
 from gpubuild.backends.base import Context
+from gpubuild.bindings.narrowing import check_headers, why_not_narrowed
 from gpubuild.bindings.python import with_python
 from gpubuild.config.options import read_options
 from gpubuild.doctor import toolkits
@@ -39,8 +40,16 @@ def _torch(context: Context, found: Findings) -> None:
     if torch := context.machine.torch:
         flavours = {"cuda": torch.cuda, "hip": torch.hip, "xpu": torch.xpu}
         found.torch = {"version": torch.version, "path": str(torch.root), **flavours}
+        found.torch["narrowing"] = _narrowing(context.machine)
     else:
         found.notes.append("torch is not installed, so only extensions without it can be built")
+
+
+def _narrowing(machine: Machine) -> str:
+    if reason := why_not_narrowed(machine):
+        return f"off: {reason}"
+    problem = check_headers(machine).operators_problem
+    return f"on, but slower, as {problem}" if problem else "on"
 
 
 def _compilers(context: Context, found: Findings) -> None:

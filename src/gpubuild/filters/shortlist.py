@@ -11,32 +11,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gpubuild.filters.markers import quote, read_text, write_text
+from gpubuild.filters.torch_layout import INCLUDE, LIST_ENTRY, OPERATOR_LISTS, OPERATORS, Layout
 
 FOLDER = "gpubuild-shortlist"
-NATIVE = "native"  # among the missing names, it stands for all of that namespace
-LISTS = _FUNCTIONS, _NATIVE_FUNCTIONS = "ATen/Functions.h", "ATen/NativeFunctions.h"
 
-# Their inline functions call operators on a source's behalf.
-_CALLERS = (_FUNCTIONS, "ATen/TensorOperators.h")
-# Operators whose names the headers of torch and Thrust also use for other things.
-_COMMON_WORDS = "_indices _values add copy data output_nr sign slice stack storage_offset t"
-_MISSING = "missing.txt"
-_ENTRY = re.compile(r"(?m)^#include <ATen/ops/(\w+?)(_native)?\.h>$")
-_INCLUDE = re.compile(r'#\s*include\s*[<"]([^>"\n\0]+)')
-_SPELLINGS = (
-    "{0} {0}_ {0}_out {0}_outf {0}_symint {0}__symint {0}_symint_out {0}_symint_outf"
-    " {0}_functional {0}_functional_symint __dispatch_{0} __{0}__ __i{0}__ __{0}___out __{0}___outf"
-)
-_MOST_SCANNED = 2 << 20
-
-
-def has_lists(torch_root: str) -> bool:
-    return all(os.path.isfile(f"{torch_root}/{name}") for name in (*LISTS, *_CALLERS))
-
-
-def declared_by(operator: str) -> list[str]:
-    """Every function that the header of an operator could declare."""
-    return _SPELLINGS.format(operator).split()
+# Operators whose names are also words of the standard library, CUDA, Python or torch's own code.
+_COMMON_WORDS = """
+"""
+_MOST_SCANNED = 4 << 20
 
 
 def _texts(source: str, folders: Sequence[str], torch_root: str) -> Iterator[str]:
@@ -44,56 +26,52 @@ def _texts(source: str, folders: Sequence[str], torch_root: str) -> Iterator[str
     paths, room = [os.path.normpath(source)], _MOST_SCANNED
     for path in paths:
         if room > 0 and os.path.isfile(path) and os.access(path, os.R_OK):
-            yield (text := read_text(path))
+            yield (text := re.sub(r"//.*", "", read_text(path)))
             room -= len(text)
-            for name in () if path.startswith(torch_root) else _INCLUDE.findall(text):
+            for name in () if path.startswith(torch_root) else INCLUDE.findall(text):
                 places = (os.path.join(each, name) for each in (os.path.dirname(path), *folders))
                 found = os.path.normpath(next(filter(os.path.isfile, places), path))
                 paths += [] if found in paths else [found]
 
 
-def main(torch_root: str, folder: str, source: str, *include_dirs: str) -> None:
+def main(layout_path: str, torch_root: str, folder: str, source: str, *include_dirs: str) -> None:
     """`include_dirs` are the project's own."""
-    words = set(
-        re.findall(r"\w+", "\n".join(_texts(source, (*include_dirs, torch_root), torch_root)))
-    )
-    words.update(_COMMON_WORDS.split())
-    for caller in _CALLERS:
-        words.update(re.findall(r"\b(\w+)\(", read_text(f"{torch_root}/{caller}")))
-    present = set(os.listdir(f"{torch_root}/ATen/ops"))
-    kinds: set[tuple[bool, bool]] = set()
-    missing: set[str] = set()
+    layout = Layout.read(layout_path)
+    texts = _texts(source, (*include_dirs, torch_root), torch_root)
+    words = {*re.findall(r"\w+", "\n".join(texts)), *_COMMON_WORDS.split()}
 
-    def entry(match: re.Match[str]) -> str:
-        operator, is_native = match[1], bool(match[2])
-        if f"{operator}_ops.h" not in present:
-            return match[0]  # written by hand
-        # All of a kind include the same headers, so with its first those stay in their place.
-        kind = is_native, is_native and f"{operator}_meta.h" in present
-        names = [NATIVE] if is_native else declared_by(operator)
-        if kind not in kinds or not words.isdisjoint(names):
-            kinds.add(kind)
-            return match[0]
-        missing.update(names)
-        return ""
+    def is_wanted(entry: str, ending: str) -> bool:
+        if entry not in layout.operators or entry in layout.leaders:
+            return True
+        return any(
+            (not ending or namespace in words)
+            and not words.isdisjoint(layout.operators[stem].split())
+            for stem, namespace in layout.headers_of(entry, ending)
+        )
 
     os.makedirs(f"{folder}/ATen", exist_ok=True)
-    for name in LISTS:
-        write_text(f"{folder}/{name}", _ENTRY.sub(entry, read_text(f"{torch_root}/{name}")))
-    write_text(f"{folder}/{_MISSING}", " ".join(missing))
+    for name, ending in OPERATOR_LISTS.items():
+        # The odd items are the stems of the headers that it includes.
+        parts = LIST_ENTRY.split(read_text(f"{torch_root}/{name}"))
+        omitted = [entry for entry in parts[1::2] if not is_wanted(entry, ending)]
+        write_text(f"{folder}/{name}.omitted", " ".join(omitted))
+        lines = dict.fromkeys(omitted, "")
+        parts[1::2] = [lines.get(each, f"#include <{OPERATORS}/{each}.h>") for each in parts[1::2]]
+        write_text(f"{folder}/{name}", "".join(parts))
 
 
-def adopt(text: str, torch_root: str, folder: str, depfile: str) -> tuple[str, set[str]]:
-    """The text as if it came from torch's own lists, and the names that it may therefore lack."""
-    missing = set(read_text(f"{folder}/{_MISSING}").split())
-    lacking: set[str] = set()
-    for name, names in ((_FUNCTIONS, missing - {NATIVE}), (_NATIVE_FUNCTIONS, missing & {NATIVE})):
+def adopt(
+    text: str, torch_root: str, folder: str, depfile: str
+) -> tuple[str, dict[str, list[str]]]:
+    """The text as if it came from torch's own lists, and the entries that each list lacked."""
+    omitted = {}
+    for name in OPERATOR_LISTS:
         ending, original = f'/{FOLDER}/{name}"', f"{torch_root}/{name}"
         if (end := text.find(ending)) >= 0:
             spelled = text[text.index('"', text.rindex("\n", 0, end)) : end] + ending
-            text = text.replace(spelled, f'"{quote(original).decode("latin-1")}"')
-            lacking |= names
+            text = text.replace(spelled, f'"{quote(original)}"')
+            omitted[name] = read_text(f"{folder}/{name}.omitted").split()
             escaped = re.sub(rb"(\\*)([ \t])", rb"\1\1\\\2", os.fsencode(original))
             with open(depfile, "ab") as file:
                 file.write(b"\nunit: " + escaped.replace(b"#", b"\\#").replace(b"$", b"$$"))
-    return text, lacking
+    return text, omitted

@@ -1,172 +1,275 @@
-"""An index of what torch's headers declare."""
+"""What one statement declares. A statement of any form that is not known here is `UNKNOWN`."""
 
 from __future__ import annotations
 
-import functools
 import re
+from collections.abc import Set
 
-from gpubuild.filters.narrow.classify import (
-    ALIAS,
-    FORWARD,
-    FUNCTION,
+from gpubuild.filters.narrow.lexing import (
     IDENTIFIER,
-    IMPORT,
-    OTHER,
-    classify,
-)
-from gpubuild.filters.narrow.statements import (
-    Unbalanced,
-    bare_code,
-    compilable,
-    has_code,
-    statements,
+    Unreadable,
+    after_group,
+    split_at_commas,
     without_attributes,
+    words,
 )
-from gpubuild.filters.narrow.unit import File, Piece
+from gpubuild.filters.narrow.statements import Statement, statements
 
-OPERATOR_HEADERS = "ATen/ops/"
-FUNCTION_NAMESPACES: list[tuple[str, ...]] = [("at",), ("at", "symint")]
-# By the end of a generated header's name: the namespaces that it may declare things in.
-_GENERATED: dict[str, list[tuple[str, ...]]] = {
-    "_ops.h": [("at", "_ops")],
-    "_native.h": [("at", "native")],
-    "_meta.h": [("at", "meta")],
-    ".h": FUNCTION_NAMESPACES,
-}
-_GENERATED_NAME = re.compile(
-    r"\n(?:struct [^\n{:]* (\w+) [{:]"
-    r"|(?:inline|__attr| {2}[^ r])[^\n;{]*? &?(\w+)\((?!\())"
+CLASS = "class"
+FORWARD = "forward declaration"  # of a class, also as a friend
+ENUM = "enum"
+ALIAS = "alias"  # of a type or a namespace
+USING = "using-declaration"
+DIRECTIVE = "using-directive"
+VARIABLE = "variable"  # a concept too
+FUNCTION = "function"  # a deduction guide too, under the name of its class
+CONSTRUCTOR = "constructor"  # a destructor too
+OPERATOR = "operator"
+ASSERTION = "assertion"  # an empty statement too
+UNKNOWN = "unknown"
+
+_TEMPLATE = re.compile(r"\s*(?:extern\s+)?template\b\s*")
+_FIRST_WORD = re.compile(r"\s*(?:(?:friend|__extension__)\s+)?(\w*)")
+# What ends the name of a declaration, or opens a group that has to be skipped on the way there.
+_LANDMARK = re.compile(
+    r"[<(=\[{]|(?<!:):(?!:)|\b(?:operator\b|(?:decltype|explicit|requires|__typeof__)\s*\()"
 )
+# The end of an outline, as in `static int a::B@::c@`: a qualifier, a name and its arguments.
+_QUALIFIED_NAME = re.compile(r"((?:\b\w+\s*@?\s*::\s*)*)(~?)\s*\b([A-Za-z_]\w*)\s*(@?)\s*$")
+_QUALIFIER = re.compile(r"((?:\b\w+\s*@?\s*::\s*)*)$")
+# The whole outline of a class or an enum: `struct a::B@ final`.
+_TYPE = re.compile(
+    r"""\s*(?:friend\s+)? (?:class|struct|union|enum(?:\s+class|\s+struct)?)\b \s*(?:::)?
+        ((?:\w+\s*@?\s*::\s*)*) (\w*) \s*(@?) \s*(?:final\s*)?$""",
+    re.X,
+)
+_USING = re.compile(r"\s*using\s+(?:typename\s+)?[^,=]*::\s*(\w+)\s*$")
+_ALIAS = re.compile(r"\s*(?:using|namespace)\s+(\w+)\s*=")
+_POINTER_TO_FUNCTION = re.compile(r"\(\s*(?:[\w:]+\s*::\s*)?[*&]\s*(\w+)\s*\)")
+_OPERATOR_SYMBOL = re.compile(r"operator\s*(?:\(\s*\)|[^(]*)\s*")
+_SECOND_DECLARATOR = re.compile(r"\s*(?:\(|\[(?!\[))")
+# `T name` or `T& name` can only be a parameter, never the argument of a constructor.
+_CERTAINLY_A_PARAMETER = re.compile(r"\s*(?:$|void\s*$|[\w:]+(?:<.*>)?[&*]*\s+[&*]*\w)", re.S)
+_NOT_A_TYPE = {"static", "inline", "constexpr", "consteval", "explicit", "virtual", "friend"}
 
 
 class Declaration:
-    """`provider` has to be kept for it: its header, or for an alias or the like only itself."""
+    """A statement of a namespace or of a class, and what could be read from it."""
 
-    __slots__ = ("kind", "name", "namespace", "position", "provider", "signature")
+    kind = UNKNOWN
+    names: tuple[str, ...] = ()  # all that it declares in the scope where it stands
+    owner = ""  # the `B` of `void a::B::f() {}`
+    specifiers: Set[str] = frozenset()  # the words before its name
+    template_parameters: Set[str] | None = None  # None if it is no template, empty if `template<>`
+    is_instantiation = False  # `template class X<int>;`, with or without `extern`
+    arguments: tuple[str, ...] = ()  # each list of template arguments in its qualified name
+    parameters = ""
+    rest = ""  # what follows the parameters of a function, or the name of anything else
 
     def __init__(
         self,
-        provider: File,
-        position: int,
-        namespace: tuple[str, ...],
-        found: tuple[str, str, str],
+        code: str,
+        statement: Statement,
+        namespace: tuple[str, ...] = (),
+        parent: Declaration | None = None,
     ) -> None:
-        self.provider = provider
-        self.position = position
+        self._code = code
+        self.start, self.braces, self.end, _ = statement
         self.namespace = namespace
-        self.kind, self.name, self.signature = found
-
-
-@functools.cache
-def namespace_of(scopes: tuple[str, ...]) -> tuple[str, ...]:
-    """Inline, unnamed and `extern "C"` scopes add nothing to a name."""
-    heads = [without_attributes(head) for head in scopes if head.startswith("namespace")]
-    return tuple(name for head in heads for name in IDENTIFIER.findall(head)[1:])
-
-
-def _wrapped(scopes: tuple[str, ...], statement: str) -> str:
-    opening = "".join(f"{without_attributes(each)} {{ " for each in scopes).replace('""', '"C"')
-    return f"{opening}{compilable(statement)}{' }' * len(scopes)}"
-
-
-class Index:
-    def __init__(self, pieces: list[Piece]) -> None:
-        self._pieces = pieces
-        self._names = {piece.file.name for piece in pieces}
-        self.declarations: list[Declaration] = []
-        # From a namespace or an alias to the namespaces whose names it also offers.
-        self.leads_to: dict[str, set[str]] = {}
-        # Headers that act by merely being there, or that we cannot read.
-        self.pinned: set[File] = set()
-
-    def _read_generated(self, header: File) -> bool:
-        """There are thousands of these, all alike, so they get a quicker reading."""
-        suffix = next(suffix for suffix in _GENERATED if header.name.endswith(suffix))
-        if f"{header.name[:-2]}_ops.h" in self._names:
-            suffix = ".h"  # an operator's own name may end like a kind of header
-        elif suffix == ".h":
-            return False  # written by hand
-        for piece in header.pieces:
-            if "{" not in piece.text:
-                continue
-            namespaces = _GENERATED[suffix]
-            piece.outline += [(None, f"namespace {'::'.join(each)} {{ }}") for each in namespaces]
-            for struct, function in set(_GENERATED_NAME.findall(piece.text)):
-                found = (OTHER, struct, "") if struct else (FUNCTION, function, "")
-                if struct or suffix != "_ops.h":
-                    self.declarations += [
-                        Declaration(header, piece.index, n, found) for n in namespaces
-                    ]
-        return True
-
-    def read(self, header: File) -> None:
-        is_operator = header.name.startswith(OPERATOR_HEADERS)
-        if header.bound_to or (is_operator and self._read_generated(header)):
-            return
+        self.parent = parent
+        self._members: list[Declaration] | None = None
         try:
-            read = [(piece, self._statements(piece.text)) for piece in header.pieces]
-        except Unbalanced:
+            self._read(without_attributes(self.head))
+        except Unreadable:
+            self.kind, self.names = UNKNOWN, ()
+
+    @property
+    def head(self) -> str:
+        return self._code[self.start : self.braces]
+
+    @property
+    def body(self) -> str:
+        """Its last braces and what follows them, without the semicolon."""
+        return self._code[self.braces : self.end].removesuffix(";")
+
+    @property
+    def has_body(self) -> bool:
+        return self._code[self.braces] == "{"
+
+    @property
+    def name(self) -> str:
+        return self.names[0] if self.names else ""
+
+    @property
+    def is_function(self) -> bool:
+        return self.kind in (FUNCTION, CONSTRUCTOR, OPERATOR)
+
+    @property
+    def is_templated(self) -> bool:
+        """Whether it is a template, or a member of one."""
+        return bool(self.template_parameters or (self.parent and self.parent.is_templated))
+
+    @property
+    def members(self) -> list[Declaration]:
+        """Those of a class. If they cannot be told apart, they are one `UNKNOWN`."""
+        if self._members is None:
+            start, end = self.braces + 1, self._code.rindex("}", self.braces, self.end)
             try:
-                read = [(header.pieces[0], self._statements(self._whole_text(header)))]
-            except Unbalanced:
-                self.pinned.add(header)
-                return
-        outer = ("namespace torch",) if header.is_overload_set else ()
-        for piece, found in read:
-            for scopes, head, body in found:
-                try:
-                    self._add(piece, outer + scopes, head, body)
-                except Unbalanced:
-                    self.pinned.add(header)
+                found = statements(self._code, start, end)
+                self._members = [Declaration(self._code, s, self.namespace, self) for s in found]
+            except Unreadable:
+                whole = Declaration(self._code, Statement(start, start, start), (), self)
+                whole.kind, whole.braces, whole.end = UNKNOWN, end, end
+                self._members = [whole]
+        return self._members
 
-    @staticmethod
-    def _statements(text: str) -> list[tuple[tuple[str, ...], str, str]]:
-        return list(statements(bare_code(text))) if has_code(text) else []
-
-    def _whole_text(self, header: File) -> str:
-        """For a header that includes others inside its braces. They stay or go with it."""
-        texts, depth = [], 0
-        for piece in self._pieces[header.pieces[0].index : header.pieces[-1].index + 1]:
-            if piece.file is header:
-                code = bare_code(piece.text)
-                depth += code.count("{") - code.count("}")
-            elif not depth or piece.file.is_overload_set or not bare_code(piece.text).strip():
-                continue
-            elif not piece.file.is_torch:
-                self.pinned.add(header)
-                continue
-            elif piece.file.bound_to is None:
-                piece.file.bound_to = header
-                header.bound.append(piece.file)
-            texts.append(piece.text)
-        return "".join(texts)
-
-    def _add(self, piece: Piece, scopes: tuple[str, ...], head: str, body: str) -> None:
-        namespace, provider = namespace_of(scopes), piece.file
-        if not head or self._is_outline(namespace, head, body):
-            piece.outline.append((None, _wrapped(scopes, head and f"{head};")))
-        elif not head.startswith(("static_assert", "_Static_assert")):
-            found = classify(head, body)
-            if found is None:
-                self.pinned.add(piece.file)
-                return
-            # Many headers repeat `using at::Tensor`. That alone is no reason to keep them.
-            if found[0][0] in (ALIAS, FORWARD, IMPORT) and '""' not in head and not body:
-                text = _wrapped(scopes, f"{head};")
-                provider = File.of_statement(piece, text)
-                piece.outline.append((provider, text))
-            for each in found:
-                self.declarations.append(Declaration(provider, piece.index, namespace, each))
-
-    def _is_outline(self, namespace: tuple[str, ...], head: str, body: str) -> bool:
-        """Statements that shape name lookup and cost nothing, so that they always stay."""
-        if body or '""' in head or not head.startswith(("using", "namespace")):
-            return False
-        words = IDENTIFIER.findall(head)
-        if words[:2] == ["using", "namespace"]:
-            self.leads_to.setdefault(namespace[-1] if namespace else "", set()).add(words[-1])
-        elif words[0] == "namespace":
-            self.leads_to.setdefault(words[1], set()).add(words[-1])
+    def _read(self, head: str) -> None:
+        head = self._read_template_clauses(head)
+        first = _FIRST_WORD.match(head)[1]  # type: ignore[index]  # it matches any text
+        if first in ("static_assert", "_Static_assert") or not (head.strip() or self.has_body):
+            self.kind = ASSERTION
+        elif first in ("using", "namespace"):
+            self._read_using(head)
+        elif first == "typedef":
+            self._read_typedef(head)
         else:
+            outline, rest = self._outline(head)
+            named = _TYPE.match(outline)
+            if named and rest[:1] in ("", ":"):
+                self._read_type(named, rest, is_enum=first == "enum")
+            elif rest.startswith("operator"):
+                self._read_operator(outline, rest)
+            else:
+                self._read_function_or_variable(outline, rest)
+
+    def _read_template_clauses(self, head: str) -> str:
+        while clause := _TEMPLATE.match(head):
+            if not head.startswith("<", clause.end()):
+                self.is_instantiation = True
+                return head[clause.end() :]
+            end = after_group(head, clause.end())
+            parameters = split_at_commas(head[clause.end() + 1 : end - 1])
+            # An unnamed one gives the last word of its type, which is no name of torch's.
+            names = (IDENTIFIER.findall(each.partition("=")[0])[-1:] for each in parameters)
+            self.template_parameters = set(self.template_parameters or ()).union(*names)
+            head = head[end:]
+        return head
+
+    def _outline(self, head: str) -> tuple[str, str]:
+        """The head up to the end of its name, with `@` for each `<...>`, and the rest of it."""
+        parts, position = [], 0
+        groups: list[str] = []
+        while landmark := _LANDMARK.search(head, position):
+            parts.append(head[position : landmark.start()])
+            position = landmark.start()
+            if landmark[0] == "<":
+                position = after_group(head, position)
+                groups.append(head[landmark.end() : position - 1])
+                parts.append("@")
+            elif landmark[0].endswith("(") and landmark[0] != "(":
+                position = after_group(head, landmark.end() - 1)
+                # `explicit(false)` is not explicit, so that word must not be left.
+                parts.append(" " if landmark[0].startswith(("explicit", "requires")) else "__type ")
+            else:
+                break
+        else:
+            parts.append(head[position:])
+            position = len(head)
+        self.arguments = tuple(groups)
+        return "".join(parts), head[position:]
+
+    def _take_qualifier(self, qualifier: str, own_arguments: str) -> None:
+        """Note the owner, and forget the argument lists that belong to the return type."""
+        if qualifier:
+            self.owner = IDENTIFIER.findall(qualifier)[-1]
+        count = (qualifier + own_arguments).count("@")
+        self.arguments = self.arguments[len(self.arguments) - count :]
+
+    def _read_using(self, head: str) -> None:
+        if alias := _ALIAS.match(head):
+            self.kind, self.names, self.rest = ALIAS, (alias[1],), head[alias.end() :]
+        elif head.split()[1:2] == ["namespace"]:
+            self.kind = DIRECTIVE
+        elif "operator" in words(head):
+            self.kind = OPERATOR
+        elif (using := _USING.match(head)) and "enum" not in words(head):
+            self.kind, self.names = USING, (using[1],)
+
+    def _read_typedef(self, head: str) -> None:
+        if self.has_body or len(split_at_commas(head)) > 1:
+            raise Unreadable
+        outline, rest = self._outline(head)
+        self.arguments = ()
+        if pointer := _POINTER_TO_FUNCTION.match(rest):
+            self.kind, self.names = ALIAS, (pointer[1],)
+        elif not rest.startswith("(") and (named := _QUALIFIED_NAME.search(outline)):
+            self.kind, self.names = ALIAS, (named[3],)
+        self.rest = head
+
+    def _read_type(self, named: re.Match[str], rest: str, is_enum: bool) -> None:
+        qualifier, name, arguments = named.groups()
+        if self.has_body and not self.body.rstrip().endswith("}"):
+            raise Unreadable  # it declares an object too
+        self._take_qualifier(qualifier, arguments)
+        self.names, self.rest = (name,) if name else (), rest
+        if is_enum:
+            enumerators = split_at_commas(self.body.rstrip()[1:-1]) if self.has_body else []
+            if not words(named[0]) & {"class", "struct"}:
+                self.names += tuple(e for each in enumerators for e in IDENTIFIER.findall(each)[:1])
+            self.kind = ENUM
+        elif name:
+            self.kind = CLASS if self.has_body else FORWARD
+
+    def _read_operator(self, outline: str, rest: str) -> None:
+        self._take_qualifier(_QUALIFIER.search(outline)[1], "")  # type: ignore[index]
+        self.specifiers = words(outline)
+        self._read_parameters(rest, _OPERATOR_SYMBOL.match(rest).end())  # type: ignore[union-attr]
+        self.kind = OPERATOR
+
+    def _read_parameters(self, rest: str, opening: int) -> None:
+        if not rest.startswith("(", opening):
+            raise Unreadable
+        end = after_group(rest, opening)
+        self.parameters, self.rest = rest[opening + 1 : end - 1], rest[end:]
+        # `T (max)()`, `void (*f)(int)` and `int f(), g();` have a name where none is looked for.
+        if _SECOND_DECLARATOR.match(self.rest):
+            raise Unreadable
+        if "," in self.rest and not self.has_body and len(split_at_commas(self.rest)) > 1:
+            raise Unreadable
+
+    def _read_function_or_variable(self, outline: str, rest: str) -> None:
+        named = _QUALIFIED_NAME.search(outline)
+        if named is None or "," in outline:
+            raise Unreadable
+        qualifier, tilde, name, arguments = named.groups()
+        self._take_qualifier(qualifier, arguments)
+        self.names, self.specifiers = (name,), words(outline[: named.start()])
+        if not rest.startswith("("):
+            self.rest = rest + self.body
+            if len(split_at_commas(self.rest)) > 1 or self.specifiers & {"class", "struct", "enum"}:
+                raise Unreadable
+            self.kind = VARIABLE
+            return
+        self._read_parameters(rest, 0)
+        if not self.specifiers <= _NOT_A_TYPE:
+            self.kind = FUNCTION
+            if self._could_be_an_object(outline):
+                raise Unreadable
+        elif tilde or name == (self.owner or (self.parent and self.parent.name)):
+            self.kind = CONSTRUCTOR
+        elif self.rest.lstrip().startswith("->"):
+            self.kind = FUNCTION
+        else:
+            raise Unreadable
+
+    def _could_be_an_object(self, outline: str) -> bool:
+        """`static Registry r(a);` looks like the declaration of a function."""
+        is_settled = self.has_body or self.parent or self.template_parameters is not None
+        if is_settled or self.is_instantiation or self.rest.strip():
             return False
-        return True
+        if "constexpr" in self.specifiers:
+            return False  # whichever it is, only its name leads to it
+        # A header cannot define any other object, or two sources could not both include it.
+        is_constant = "const" in self.specifiers and not ("&" in outline or "*" in outline)
+        is_local = is_constant or "" in self.namespace or self.specifiers & _NOT_A_TYPE
+        return bool(is_local) and not _CERTAINLY_A_PARAMETER.match(self.parameters)

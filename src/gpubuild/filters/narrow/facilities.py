@@ -10,19 +10,24 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gpubuild.filters.narrow.unit import File, Piece, Unit
+from gpubuild.filters.narrow.lexing import written_words
+from gpubuild.filters.narrow.origins import Origins
+from gpubuild.filters.narrow.unit import File
+
+_OF_LIBSTDCXX = "bits/c++config.h"
 
 
 class Facility:
     """The files are below the library's folder. All but `beside` are patterns.
 
-    `names` count in any code, `users_names` only in the user's: the libraries declare those
-    elsewhere, or mean something else by them. Without the file `beside`, it holds more than this.
+    `names` count in any code, `foreign_names` only in code that is neither torch's nor the
+    library's own. Those two declare them elsewhere, or mean something else by them. Without the file
+    `beside`, the facility's files hold more than this.
     """
 
-    def __init__(self, files: str, names: str, users_names: str = "", beside: str = "") -> None:
+    def __init__(self, files: str, names: str, foreign_names: str = "", beside: str = "") -> None:
         self.files, self.names, self.beside = files, names, beside
-        self.users_names = f"{names}|{users_names}" if users_names else names
+        self.foreign_names = f"{names}|{foreign_names}" if foreign_names else names
 
 
 _FACILITIES = (
@@ -76,20 +81,7 @@ _FACILITIES = (
         r"|knuth_b|random_device|seed_seq|generate_canonical",
     ),
 )
-# Not libc++, whose folder is c++/v1. The part that differs by processor may have a folder more.
-_IN_LIBRARY = re.compile(r"/c\+\+/(?!v1/)(?:[0-9.]+/)?(?:\w+-[\w.-]+/)?(.+)")
-_QUALIFIED = re.compile(r"std *::(?<!cuda::std::) *(\w+)(?: *:: *(\w+))?")
-_MARKER = re.compile(r"\n#.*")
-_SPACES = {code: " " for code in range(256) if not (chr(code).isalnum() or chr(code) == "_")}
-
-
-def _words(pieces: Iterable[Piece]) -> set[str]:
-    return set(_MARKER.sub("", "".join(piece.text for piece in pieces)).translate(_SPACES).split())
-
-
-def _qualified_words(pieces: Iterable[Piece]) -> set[str]:
-    found = set(_QUALIFIED.findall("".join(piece.text for piece in pieces)))
-    return {word for outer, inner in found for word in (outer, inner, f"{outer}::{inner}")}
+_QUALIFIED = re.compile(r"\bstd *:: *(\w+)(?: *:: *(\w+))?")
 
 
 def _named(patterns: dict[Facility, str], words: set[str]) -> set[Facility]:
@@ -97,41 +89,38 @@ def _named(patterns: dict[Facility, str], words: set[str]) -> set[Facility]:
     return {each for each, names in patterns.items() if re.search(f" (?:{names}) ", text)}
 
 
-def _is_below_torch(file: File | None) -> bool:
-    while file and not file.is_torch:
-        file = file.parent
-    return file is not None
+def _words_of(files: Iterable[File]) -> set[str]:
+    return written_words("".join(file.text for file in files))
 
 
-def drop_unused_facilities(unit: Unit, kept: set[File]) -> None:
-    unused: dict[Facility, list[Piece]] = defaultdict(list)
-    standard: list[Piece] = []
-    libraries: list[Piece] = []
-    users: list[Piece] = []
-    places = {file: _IN_LIBRARY.search(file.name) for file in unit.files if not file.is_torch}
-    present = {place[1] for place in places.values() if place}
+def drop_unused_facilities(origins: Origins, foreign_words: set[str]) -> set[str]:
+    """Call it once torch's headers have been cut. It gives the words of what stays of the library."""
+    present = set(origins.standard.values())
     owners = {
         name: facility
-        for facility in _FACILITIES
+        for facility in (_FACILITIES if _OF_LIBSTDCXX in present else ())
         if not facility.beside or facility.beside in present
         for name in filter(re.compile(facility.files).fullmatch, present)
     }
-    for file in unit.files:
-        if place := places.get(file):
-            (unused[owners[place[1]]] if place[1] in owners else standard).extend(file.pieces)
-        elif file in kept or not file.is_torch:
-            for piece in file.pieces:
-                qualifies = file.is_torch or file.neutral
-                qualifies = qualifies and "using namespace std;" not in piece.text
-                (libraries if qualifies else users).append(piece)
-    wanted = {each for each, its in unused.items() if not all(_is_below_torch(p.file) for p in its)}
-    needed = wanted | _named({each: each.users_names for each in unused}, _words(users))
-    words = _words(p for p in standard if not p.file.name.endswith("fwd.h"))
-    words |= _qualified_words(libraries)
+    unused: dict[Facility, list[File]] = defaultdict(list)
+    for file, name in origins.standard.items():
+        if name in owners:
+            unused[owners[name]].append(file)
+    needed = {each for each, its in unused.items() if not all(map(origins.is_below_torch, its))}
+    torchs = "".join(file.text for file in origins.torch)
+    if re.search(r"\bnamespace +std *;|\bnamespace +\w+ *= *(?:::)?std\b", torchs):
+        foreign_words = foreign_words | written_words(torchs)
+    needed |= _named({each: each.foreign_names for each in unused}, foreign_words)
+    # The library declares many of its classes ahead, in headers for that alone.
+    others = {file: name for file, name in origins.standard.items() if name not in owners}
+    words = _words_of(file for file, name in others.items() if not name.endswith("fwd.h"))
+    for outer, inner in set(_QUALIFIED.findall(torchs)):
+        words |= {outer, inner, f"{outer}::{inner}"}
     while True:
-        words |= _words(piece for each in needed for piece in unused.pop(each))
+        words |= _words_of(file for each in needed for file in unused.pop(each))
         if not (needed := _named({each: each.names for each in unused}, words)):
             break
-    for pieces in unused.values():
-        for piece in pieces:
-            piece.text = ""
+    for files in unused.values():
+        for file in files:
+            file.clear()
+    return words

@@ -7,25 +7,22 @@ from __future__ import annotations
 
 import re
 
-from gpubuild.filters.narrow.unit import File, Unit
+from gpubuild.filters.narrow.origins import Origins
+from gpubuild.filters.narrow.unit import File
 
 _HEADER = re.compile(r"/lib/gcc/x86_64[^/]*/[^/]+/include/(?:\w+intrin|mm3dnow)\.h$")
+# gcc's headers begin a line with the name of each function.
 _DEFINED = re.compile(r"\n(?!__attribute__|__asm)(_\w+) ?\(")
-_RESERVED = re.compile(r"\b_\w+")
-_TYPE = re.compile(r"__m(?:64|128|256|512|mask)|__v[0-9]+[a-z]{2}\b|_MM_[A-Z]|_mm_hint")
+_TYPE_OR_CONSTANT = re.compile(r"__m(?:64|128|256|512|mask)|__v[0-9]+[a-z]{2}$|_MM_[A-Z]|_mm_hint")
 
 
-def drop_unused_intrinsics(unit: Unit, kept: set[File]) -> None:
-    headers = {file for file in unit.files if not file.is_torch and _HEADER.search(file.name)}
-    includers = {file.parent for file in headers} - headers
-    if not headers or not all(file and file.is_torch for file in includers):
-        return
-    theirs = [piece for piece in unit.pieces if piece.file in headers]
-    rest = [p for p in unit.pieces if p.file in kept or not (p.file.is_torch or p.file in headers)]
-    defined = {name for piece in theirs for name in _DEFINED.findall(piece.text)}
-    callers = "".join(piece.text for piece in rest if not piece.file.neutral)
-    if defined.isdisjoint(_RESERVED.findall(callers)) and not any(
-        _TYPE.search(piece.text) for piece in rest
-    ):
-        for piece in theirs:
-            piece.text = ""
+def intrinsics_of_torch(origins: Origins) -> list[File]:
+    """The headers of intrinsics, if none but torch's headers included them."""
+    headers = [file for file in origins.system if _HEADER.search(file.path)]
+    includers = {file.parent for file in headers}.difference(headers)
+    return headers if includers <= origins.torch.keys() else []
+
+
+def spells_intrinsic(headers: list[File], spelled: set[str]) -> bool:
+    defined = _DEFINED.findall("".join(file.text for file in headers))
+    return not spelled.isdisjoint(defined) or any(map(_TYPE_OR_CONSTANT.match, spelled))

@@ -1,194 +1,235 @@
-"""Which functions and classes of the kept headers the user's code could come to use.
+"""A guess at the functions of torch's that a source calls, directly or not.
 
-It goes by names. Each member waits for some keys, and its own code then supplies more.
+Only speed depends on it. The others get a trap for a body, so a wrong guess fails to compile.
+Each declaration waits for some facts, and once it is reached its own code supplies more.
 """
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Iterable
 
-from gpubuild.filters.narrow.classify import BASES, IDENTIFIER
-from gpubuild.filters.narrow.members import CLASS, DATA, ENUM, FUNCTION, Member
-
-# A key is a class that has been reached, or a name after one of these roles.
-Key = str | Member
-_TYPE, _NESTED, _FREE, _METHOD = "type ", "nested type ", "function ", "method "
-_WITH_ARGUMENTS = "method with arguments "
-_CLASS = "reached class "
-_TABLE = "virtual table "  # this object file may hold it, or that of a derived class
-_BASE = "base class "
-
-_USE = re.compile(r"(>:: *|&|)\b((?:\w+ *:: *)*)([A-Za-z_]\w*)\s*(\(\)|[(<]?)")
-_TEMPLATE_PARAMETER = re.compile(r"\b(?:typename|class)\s+(\w+)\s*[,>=]")
-_VIRTUAL = re.compile(r"\b(?:virtual|override|final)\b")
-_NO_KEY_FUNCTION = re.compile(r"\binline\b|= *(?:0|default|delete)\s*$")
-_PURE = re.compile(r"= *0\s*$")
-_FIRST_IS_REQUIRED = re.compile(r"\s*(?!void\s*\))\w[^,=()]*[,)]")
-_FIRST_TYPE = re.compile(r"\s*(?:const\s+)?(?:\w*::)*(\w+)")
-_SPELLED = re.compile(r"\b(\w+)\s*([@&])(?!\s*::)")
-# The standard library and the language call these on any type.
-_CALLED_UNSEEN = (
-    "&begin &end &cbegin &cend &rbegin &rend &size &data &empty &swap &get &lock &unlock"
-    " &try_lock &allocate &deallocate &construct &destroy &push_back &insert"
+from gpubuild.filters.narrow.declarations import (
+    CLASS,
+    CONSTRUCTOR,
+    DIRECTIVE,
+    ENUM,
+    FORWARD,
+    FUNCTION,
+    OPERATOR,
+    UNKNOWN,
+    USING,
+    VARIABLE,
+    Declaration,
+)
+from gpubuild.filters.narrow.index import Index
+from gpubuild.filters.narrow.needs import operand_classes
+from gpubuild.filters.narrow.uses import (
+    CALL,
+    MAKE,
+    MEMBER,
+    METHOD,
+    NAME,
+    TABLE,
+    Uses,
+    innermost,
+    scoped_name,
 )
 
-
-def _first_type(function: Member) -> str:
-    match = _FIRST_TYPE.match(function.parameters)
-    return match[1] if match else ""
-
-
-def _required(parameters: str) -> str:
-    """Those before the first with a default."""
-    before, equals, _ = parameters.partition("=")
-    return (before.rpartition(",")[0] if equals else before).partition(")")[0]
+_PURE = re.compile(r"=\s*0\s*$")
+_DEFINED_BY_COMPILER = re.compile(r"=\s*(?:default|delete)\s*$")
+_DELETED = re.compile(r"=\s*delete\s*$")
+_OVERRIDES = re.compile(r"\b(?:override|final)\b")
+_NO_DEFAULTS = re.compile(r"\s*(?!void\s*$)\w[^=.]*$")
+_PARAMETER_NAME = re.compile(r"(?<=[ &*])\w+(?=\s*(?:,|$))")
+_CLASS_TEMPLATE = re.compile(r"(\w+)<")
+_POINTEE = re.compile(r"_ptr<(?:const )?(?:\w+::)*(\w+)>")
 
 
 class Reach:
-    def __init__(self, classes: Iterable[str], classes_in: Callable[[str], set[str]]) -> None:
-        self._classes = set(classes)
-        self._classes_in = classes_in
-        self._known: set[Key] = set()
-        self._waiting: dict[Key, list[tuple[Member, set[Key]]]] = defaultdict(list)
-        self._ready: list[Member] = []
-        self._hidden: dict[str, set[str]] = defaultdict(set)  # by class, as `Type` in `Device`
-        self._bases: dict[str, set[str]] = defaultdict(set)
-        self._with_key_function: set[Member | None] = set()
-        self._abstract: set[str] = set()
-        self._overloads: dict[tuple[str, str], list[Member]] = defaultdict(list)
-        self.polymorphic: set[str] = set()
-        self.use(_CALLED_UNSEEN)
+    def __init__(self, index: Index, users_words: set[str]) -> None:
+        self._index = index
+        self._uses = Uses(index)
+        self._facts: set[str] = set()
+        self._waiting: dict[str, list[tuple[Declaration, list[str]]]] = defaultdict(list)
+        self._ready: list[Declaration] = []
+        self._reached: set[Declaration] = set()
+        self._learn(self._uses.of_words(users_words))
 
-    def has_class(self, name: str) -> bool:
-        return _CLASS + name in self._known
+    def add(self, declaration: Declaration, is_running: bool) -> None:
+        """`is_running` says that it runs though nothing calls it."""
+        for condition in [[]] if is_running else self._conditions(declaration):
+            self._wait(declaration, condition)
 
-    def add(self, members: list[Member]) -> None:
-        for each in members:
-            if each.parent and each.kind not in (FUNCTION, DATA):
-                self._hidden[each.owner].add(each.name)
-            elif each.parent and each.kind == FUNCTION and _VIRTUAL.search(each.head):
-                self.polymorphic.add(each.owner)
-                if _PURE.search(each.head):
-                    self._abstract.add(each.owner)
-                if not (each.body or each.is_template or _NO_KEY_FUNCTION.search(each.head)):
-                    self._with_key_function.add(each.parent)
-            if each.kind == FUNCTION:
-                self._overloads[each.owner, each.name].append(each)
-            elif each.kind == ENUM:
-                self._learn([_CLASS + each.name])  # its values are used without its name
-            elif each.kind == CLASS:
-                bases = "".join(BASES.split(each.head, 1)[1:])
-                self._bases[each.name] |= self._classes.intersection(IDENTIFIER.findall(bases))
-                self._hidden[each.name].update(_TEMPLATE_PARAMETER.findall(each.head))
-                if _TABLE + each.name in self._known:
-                    self._learn_tables(self._bases[each.name])
-        for each in members:
-            self._wait(each, self._needs(each))
-
-    def newly_reached(self, skipped_bodies: Container[Member]) -> list[Member]:
+    def newly_reached(self) -> list[Declaration]:
         reached = []
         while self._ready:
-            member = self._ready.pop()
-            reached.append(member)
-            head, hidden = member.head, self._hidden[member.owner]
-            if member.kind == CLASS:
-                self._learn([member, _CLASS + member.name])
-                self._learn(_BASE + name for name in self._bases[member.name])
-                self._learn_tables([] if member in self._with_key_function else [member.name])
-            elif member.kind == FUNCTION and member.name != member.owner:
-                head = head.replace(f"{member.name}(", "(", 1)  # declaring it is no use of it
-            if member.is_template:
-                hidden = hidden.union(_TEMPLATE_PARAMETER.findall(head))
-            self.use(head if member in skipped_bodies else head + member.body, hidden)
+            declaration = self._ready.pop()
+            if declaration.kind == CLASS:
+                self._follow_class(declaration)
+            if declaration in self._reached:
+                continue
+            lacking = [fact for fact in self._operands(declaration) if fact not in self._facts]
+            if lacking:
+                self._wait(declaration, lacking)
+            else:
+                self._reached.add(declaration)
+                reached.append(declaration)
+                self._follow(declaration)
         return reached
 
-    def use(self, code: str, hidden: Container[str] = ()) -> None:
-        keys: list[Key] = []
-        for before, qualifiers, name, bracket in set(_USE.findall(code)):
-            if bracket or before or qualifiers:
-                keys += [_METHOD + name, _FREE + name]
-                keys += [_WITH_ARGUMENTS + name] if bracket != "()" else []
-            in_class = before.startswith(">")
-            for each in [*IDENTIFIER.findall(qualifiers), name] if qualifiers else [name]:
-                keys.append(_NESTED + each)
-                if not in_class and (qualifiers or each not in hidden):
-                    keys.append(_TYPE + each)
-                in_class = each in self._classes
-        self._learn(keys)
+    def _follow(self, declaration: Declaration) -> None:
+        self._learn(self._uses.of_declaration(declaration))
 
-    def use_freely(self, code: str) -> None:
-        """For code that may also pass a function by its bare name, or derive from a class."""
-        self.use(code)
-        names = set(IDENTIFIER.findall(code))
-        self._learn(role + name for name in names for role in (_FREE, _BASE, _CLASS))
-        self._learn_tables(names & self._classes)
+    def _follow_class(self, definition: Declaration) -> None:
+        """To make an object is to make its virtual table, unless torch's libraries hold that."""
+        if _is_made(definition) not in self._facts:
+            self._wait(definition, [_is_made(definition)])
+        elif not any(map(_is_key_function, definition.members)):
+            self._learn(TABLE + each for each in self._uses.lineage(definition.name))
 
-    def _needs(self, member: Member) -> set[Key]:
-        parent, name = member.parent, member.name
-        is_member = bool(member.owner) and (bool(parent) or member.owner in self._classes)
-        needs: set[Key] = {parent} if parent else {_CLASS + member.owner} if is_member else set()
-        if member.kind == DATA or not name or (parent and self._extends_a_library(parent)):
-            return needs
-        if member.kind != FUNCTION:
-            needs |= self._types(member.arguments)
-            role = _NESTED if member.owner else _TYPE
-            return needs if self._extends_a_library(member) else needs | {role + name}
-        if is_member and member.body and _VIRTUAL.search(member.head):
-            self._wait(member, needs | {_METHOD + name})  # a direct call will do as well
-            return needs if name == "~" else needs | {_TABLE + member.owner}
-        needs |= self._hard_to_convert_to(member)
-        if name == "operator" and not is_member:
-            return needs | self._types(member.head.partition("operator")[2].partition("(")[2])
-        if member.owner in self._abstract and (name == member.owner or "operator()" in member.head):
-            return needs | {_BASE + member.owner}
-        if name in ("operator", "~", member.owner):
-            return needs
-        overloads = self._overloads[member.owner, name]
-        if not is_member:
-            # Of `f(Tensor)` and `f(SomeList)`, the second is for those who hold such a list.
-            first = _first_type(member)
-            if first not in self._classes and any(_first_type(f) != first for f in overloads):
-                needs |= self._types(first)
-            return needs | {_FREE + name}
-        # Default arguments stand in the class, and not on a definition outside it.
-        declared = [member] if parent else [each for each in overloads if each.parent]
-        takes_some = declared and all(
-            not each.is_template and _FIRST_IS_REQUIRED.match(each.parameters) for each in declared
-        )
-        return needs | {(_WITH_ARGUMENTS if takes_some else _METHOD) + name}
-
-    def _hard_to_convert_to(self, function: Member) -> set[Key]:
-        """A caller who passes a class template or a polymorphic class has named it somewhere."""
-        found: set[str] = set()
-        for name, mark in _SPELLED.findall(_required(function.parameters)):
-            found |= self._classes_in(name) & ({name} if mark == "@" else self.polymorphic)
-        return {_CLASS + name for name in found}
-
-    def _extends_a_library(self, record: Member) -> bool:
-        """As `std::hash<Device>` does. The library uses its members, out of our sight."""
-        return bool(record.arguments) and not record.owner and record.name not in self._classes
-
-    def _types(self, code: str) -> set[Key]:
-        names = IDENTIFIER.findall(code)
-        return {_CLASS + each for name in names for each in self._classes_in(name)}
-
-    def _wait(self, member: Member, needs: set[Key]) -> None:
-        if missing := needs - self._known:
-            self._waiting[missing.pop()].append((member, missing))
+    def _conditions(self, declaration: Declaration) -> list[list[str]]:
+        """It is reached once all the facts of one of these lists hold."""
+        kind, parent = declaration.kind, declaration.parent
+        if kind in (FORWARD, ENUM, DIRECTIVE) or _DELETED.search(declaration.rest):
+            return []
+        outermost, within = declaration, []
+        while outermost.parent:
+            outermost = outermost.parent
+            within += [MEMBER + outermost.name] if outermost.parent else []
+        if outermost.arguments:
+            within += (arguments := self._uses.classes_in(" ".join(outermost.arguments), outermost))
+            if arguments and not self._is_torchs_template(outermost):
+                return [arguments]  # a library uses the members of `std::hash<Device>` unseen
+        owner = declaration.owner
+        if not parent and (not owner or owner in self._index.namespaces or kind == CLASS):
+            return [[*within, *facts] for facts in self._in_namespace(declaration)]
+        if parent:
+            within.append(self._is_named(outermost))
+        elif parent := self._definition_of(declaration):
+            within.append(self._is_named(parent))
         else:
-            self._ready.append(member)
+            return [[*within, MEMBER + owner]]  # of a nested class
+        return [[*within, *facts] for facts in self._in_class(declaration, parent)]
 
-    def _learn(self, keys: Iterable[Key]) -> None:
-        fresh = set(keys) - self._known
-        self._known |= fresh
-        for key in fresh:
-            for member, needs in self._waiting.pop(key, ()):
-                self._wait(member, needs)
+    def _in_namespace(self, declaration: Declaration) -> list[list[str]]:
+        kind = declaration.kind
+        if kind == OPERATOR:
+            types = _PARAMETER_NAME.sub("", declaration.parameters)
+            return [self._uses.classes_in(types, declaration)]
+        if kind == FUNCTION:
+            scope = declaration.owner or innermost(declaration)
+            return [[f"{CALL}{scope}::{declaration.name}"]]
+        if kind == USING:
+            return [[role + scoped_name(declaration)] for role in (CALL, MAKE)]
+        return [[self._is_named(declaration)]]
 
-    def _learn_tables(self, classes: Iterable[str]) -> None:
-        for name in classes:
-            if _TABLE + name not in self._known:
-                self._learn([_TABLE + name])
-                self._learn_tables(self._bases[name])
+    def _in_class(self, member: Declaration, parent: Declaration) -> list[list[str]]:
+        kind, name, virtuals, made = member.kind, member.name, _virtuals(parent), _is_made(parent)
+        if kind == FUNCTION:
+            return self._calls_of(member, parent)
+        if kind == CONSTRUCTOR:
+            return [[made]] if virtuals or "~" not in member.head else [[]]
+        if kind == VARIABLE and "static" not in member.specifiers:
+            # It is destroyed with its object, unless that is done by code inside torch's libraries.
+            is_hidden = any("~" in each.head and _is_declared_only(each) for each in parent.members)
+            return [[MEMBER + name], *([] if is_hidden else [[made]] if virtuals else [[]])]
+        if kind == OPERATOR:
+            return [[made]] if made.startswith(TABLE) and "operator()" in member.head else [[]]
+        return [[]] if kind in (UNKNOWN, USING) else [[MEMBER + name]]
+
+    def _calls_of(self, method: Declaration, parent: Declaration) -> list[list[str]]:
+        name = method.name
+        if "friend" in method.specifiers:
+            return [[MEMBER + name]]
+        # Default arguments and `virtual` stand in the class, and not on a definition outside it.
+        declared = [method] if method.parent else [m for m in parent.members if m.name == name]
+        takes_some = declared and all(_NO_DEFAULTS.match(each.parameters) for each in declared)
+        facts = [f"{METHOD}{name}{'(...)' if takes_some else ''}", f"{METHOD}{parent.name}::{name}"]
+        if any("static" in each.specifiers for each in declared):
+            facts.append(MEMBER + name)  # its address may be taken
+        if method.has_body and any(map(_says_virtual, declared)):
+            facts.append(TABLE + parent.name)
+        return [[fact] for fact in facts]
+
+    @staticmethod
+    def _is_named(declaration: Declaration) -> str:
+        return MEMBER + declaration.name if declaration.owner else NAME + scoped_name(declaration)
+
+    def _definition_of(self, member: Declaration) -> Declaration | None:
+        """The class of a member that is defined outside it."""
+        depth = len(member.namespace)
+        found = self._index.by_name.get(member.owner, ())
+        classes = (each for each in found if each.kind == CLASS)
+        return next((each for each in classes if each.namespace[:depth] == member.namespace), None)
+
+    def _operands(self, function: Declaration) -> list[str]:
+        """A caller has named the classes that nothing else converts to, and those pointed to."""
+        if not function.parameters or _says_virtual(function):
+            return []
+        required, has_default, _ = function.parameters.partition("=")
+        required = required.rpartition(",")[0] if has_default else required
+        named = operand_classes(required, function, self._index)
+        named |= self._index.class_names.intersection(_POINTEE.findall(required))
+        named.update(filter(self._is_hard_to_make, _CLASS_TEMPLATE.findall(required)))
+        return [NAME + name for name in named - self._uses.hidden_names(function)]
+
+    def _is_hard_to_make(self, name: str) -> bool:
+        """Whether it is a class with no constructor that takes whatever it is given."""
+        found = [each for each in self._index.by_name.get(name, ()) if each.kind == CLASS]
+        members = (member for each in found for member in each.members)
+        return bool(found) and not any(
+            each.kind in (CONSTRUCTOR, USING)
+            and "explicit" not in each.specifiers
+            and (each.template_parameters or each.kind == USING)
+            for each in members
+        )
+
+    def _is_torchs_template(self, specialisation: Declaration) -> bool:
+        others = self._index.by_name.get(specialisation.owner or specialisation.name, ())
+        return any(not each.arguments for each in others)
+
+    def _wait(self, declaration: Declaration, condition: list[str]) -> None:
+        for fact in condition:
+            if fact not in self._facts:
+                self._waiting[fact].append((declaration, condition))
+                return
+        self._ready.append(declaration)
+
+    def _learn(self, facts: Iterable[str]) -> None:
+        fresh = set(facts) - self._facts
+        self._facts |= fresh
+        for fact in fresh:
+            for declaration, condition in self._waiting.pop(fact, ()):
+                self._wait(declaration, condition)
+
+
+def _says_virtual(member: Declaration) -> bool:
+    return "virtual" in member.specifiers or bool(_OVERRIDES.search(member.rest))
+
+
+@functools.cache
+def _virtuals(definition: Declaration) -> list[Declaration]:
+    return [each for each in definition.members if each.is_function and _says_virtual(each)]
+
+
+@functools.cache
+def _is_made(definition: Declaration) -> str:
+    """The fact that says so."""
+    if any(_PURE.search(each.rest) for each in _virtuals(definition)):
+        return TABLE + definition.name  # an abstract class is made only as a base
+    if definition.parent or definition.owner:
+        return MEMBER + definition.name
+    return MAKE + scoped_name(definition)
+
+
+def _is_declared_only(function: Declaration) -> bool:
+    return not (function.has_body or _DEFINED_BY_COMPILER.search(function.rest))
+
+
+def _is_key_function(member: Declaration) -> bool:
+    """The virtual table of a class is made where this function is defined, which is in torch."""
+    is_virtual = member.is_function and _says_virtual(member) and not _PURE.search(member.rest)
+    return is_virtual and _is_declared_only(member) and not member.is_templated

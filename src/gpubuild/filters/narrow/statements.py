@@ -1,116 +1,80 @@
-"""Splits C++ into its namespace-level statements. It matches brackets and knows little else."""
+"""Splits masked C++ into statements. It matches brackets and knows little else."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-_DIRECTIVE = re.compile(r"\n *#.*")
-_LITERAL = re.compile(
-    r""""(?:(?<=R")([^ ()\\\n"]{0,16})\(.*?\)\1"|[^"\\\n]*(?:\\.[^"\\\n]*)*")"""
-    r"""|'(?:[^'\\\n]|\\.\w*)\'""",
-    re.S,
-)
-STOP = re.compile(r"[{};]")
-_BRACE = re.compile(r"[{}]")
-_NEXT = re.compile(r"\s*(\S?)")
-_SCOPE = re.compile(r'(?:inline\s+)?namespace\b[^=]*$|extern\s*""\s*$')
-GROUP = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
-_ATTRIBUTE = re.compile(
-    rf"(?:__attribute__|alignas|__declspec|__asm__)\s*{GROUP}|\[\[.*?\]\]", re.S
-)
-_TEMPLATE = re.compile(r"\s*template\s*<")
-_ANGLE = re.compile(rf"{GROUP}|<<|<=|->|[<>]")
-_RECORD = re.compile(
-    r"\s*(?:(?:typedef|static|const|constexpr|inline)\s+)*(?:class|struct|union|enum)\b"
-)
+from gpubuild.filters.narrow.lexing import Unreadable, after_group, without_attributes
+
+_STOP = re.compile(r"[{};]")
+_ACCESS = re.compile(r"(?:\s*(?:public|private|protected)\s*:)*")
+_LABELS_ONLY = re.compile(r"(?:\s*(?:public|private|protected)\s*:)*\s*")
+# The head of a block of declarations: `inline namespace v2`, or `extern "C"` with its string masked.
+_BLOCK = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[^=]*|extern\s*)$")
+# What shows that a statement goes on after a closing brace, since none begins like this.
+_CONTINUATION = re.compile(r"\s*(?:[-;,{(.<>)&|+*/?=]|catch\b)")
+# A head that leads to the braces of a type, which a name may follow: `union U {...} u;`.
+_TYPE_HEAD = re.compile(r"\b(?:class|struct|union|enum)\b[^()]*$")
+_REQUIRES_EXPRESSION = re.compile(r"(?:\brequires|&&|\|\||=)\s*requires\s*(?:\([^{}]*\))?\s*$")
 
 
-class Unbalanced(Exception):
-    """The text ends inside a bracket, or closes one that it did not open."""
+class Statement(NamedTuple):
+    """A stretch of code, with the blanks before it.
 
-
-def has_code(text: str) -> bool:
-    return ";" in text or "{" in text or "}" in text
-
-
-def bare_code(text: str) -> str:
-    """The text without directives, and with every literal emptied."""
-    return _LITERAL.sub('""', _DIRECTIVE.sub("", text).replace('("default")', "(default)"))
-
-
-def masked(text: str) -> str:
-    """The text with spaces for its directives and literals, so that positions hold."""
-
-    def blank(match: re.Match[str]) -> str:
-        return " " * len(match[0])
-
-    return _LITERAL.sub(blank, _DIRECTIVE.sub(blank, text))
-
-
-def compilable(statement: str) -> str:
-    """Undo `bare_code`, for a statement in which it emptied nothing."""
-    return " ".join(statement.replace("(default)", '("default")').split())
-
-
-def without_attributes(head: str) -> str:
-    return _ATTRIBUTE.sub(" ", head) if "__" in head or "[[" in head or "align" in head else head
-
-
-def without_template_clause(head: str) -> tuple[str, bool]:
-    """The head after its `template <...>` clauses, and whether it had any."""
-    is_template = False
-    while opening := _TEMPLATE.match(head):
-        depth, is_template = 1, True
-        for token in _ANGLE.finditer(head, opening.end()):
-            depth += (token[0] == "<") - (token[0] == ">")
-            if depth == 0:
-                head = head[token.end() :]
-                break
-        else:
-            raise Unbalanced
-    return head, is_template
-
-
-def after_braces(code: str, position: int) -> int:
-    depth = 1
-    for brace in _BRACE.finditer(code, position):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return brace.end()
-    raise Unbalanced
-
-
-def statements(code: str) -> Iterator[tuple[tuple[str, ...], str, str]]:
-    """For each statement: the heads of the scopes around it, its head, and the rest of it.
-
-    The rest starts at the first brace outside parentheses. Each scope also yields an empty one.
+    `braces` is where its last group of braces opens, as the body of a function or a class does,
+    or else its end. A block is a namespace or an `extern "C"`, with the statements in it.
     """
-    scopes: tuple[str, ...] = ()
-    start = position = 0
-    body = -1
-    while stop := STOP.search(code, position):
+
+    start: int
+    braces: int
+    end: int
+    block: list[Statement] | None = None
+
+
+def statements(code: str, start: int, end: int) -> list[Statement]:
+    """The statements of a file or of the body of a class. Access labels belong to none."""
+    found = list(_until_closing_brace(code, start, end))
+    if not _LABELS_ONLY.fullmatch(code, found[-1].end if found else start, end):
+        raise Unreadable
+    return found
+
+
+def _until_closing_brace(code: str, start: int, end: int) -> Iterator[Statement]:
+    position, braces = start, -1
+    while stop := _STOP.search(code, position, end):
+        if position == start and (labels := _ACCESS.match(code, start, end)):
+            start = labels.end()
         position = stop.end()
-        head = code[start : stop.start() if body < 0 else body].strip()
         if stop[0] == "}":
-            if head or not scopes:
-                raise Unbalanced
-            scopes = scopes[:-1]
-        elif stop[0] == ";":
-            if head:
-                yield scopes, head, code[body:position] if body >= 0 else ""
-        elif body < 0 and _SCOPE.match(head):
-            scopes = (*scopes, " ".join(head.split()))
-            yield scopes, "", ""
+            return
+        if stop[0] == ";":
+            yield Statement(start, position - 1 if braces < 0 else braces, position)
+        elif braces < 0 and _BLOCK.match(code, start, stop.start()):
+            block = list(_until_closing_brace(code, position, end))
+            position = _after_closing_brace(code, block[-1].end if block else position, end)
+            yield Statement(start, stop.start(), position, block)
         else:
-            position = after_braces(code, position)
-            if body < 0 and head.count("(") > head.count(")"):
-                continue  # a braced default argument
-            body = stop.start() if body < 0 else body
-            following = _NEXT.match(code, position)
-            if (following and following[1] in tuple(";,{(.>)")) or _RECORD.match(head):
+            head, position = code[start : stop.start()], after_group(code, stop.start())
+            if head.count("(") > head.count(")"):
+                continue  # a default argument, or a lambda that is an argument
+            braces = stop.start()
+            if _CONTINUATION.match(code, position, end) or not _is_function_head(head):
                 continue
-            yield scopes, head, code[body:position]
-        start, body = position, -1
-    if scopes or code[start:].strip():
-        raise Unbalanced
+            yield Statement(start, braces, position)
+        start, braces = position, -1
+
+
+def _after_closing_brace(code: str, position: int, end: int) -> int:
+    closing = code.find("}", position, end)
+    if closing < 0 or code[position:closing].strip():
+        raise Unreadable
+    return closing + 1
+
+
+def _is_function_head(head: str) -> bool:
+    head = without_attributes(head)
+    if "requires" in head and _REQUIRES_EXPRESSION.search(head):
+        return False
+    return "(" in head and not _TYPE_HEAD.search(head)

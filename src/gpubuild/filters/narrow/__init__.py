@@ -73,7 +73,7 @@ def narrow(
         if intrinsics and not spells_intrinsic(intrinsics, selection.spelled):
             for file in intrinsics:
                 file.clear()
-        standard_words = drop_unused_facilities(origins, foreign_words)
+        standard_words = drop_unused_facilities(origins, foreign_words, users_words)
     output = unit.render(lambda file: file in origins.torch or file.is_cleared)
     choices = sorted(f"{each.names}{each in selection.emptied}" for each in selection.kept)
     return unfold_raw_strings(output), {

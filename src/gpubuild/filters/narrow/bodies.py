@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 
 from gpubuild.filters.narrow.declarations import CONSTRUCTOR, Declaration
+from gpubuild.filters.narrow.lexing import words
 
 # The compiler reads such a body for a type or a constant, or emits it unasked, or for the GPU.
-_READ_BY_COMPILER = re.compile(
-    r"\b(?:constexpr|consteval|auto|try|extern)\b|\(\(\s*_*(?:device|used|(?:con|de)structor)_*\b"
-)
+_READ_BY_COMPILER = {"constexpr", "consteval", "auto", "try", "extern"}
+_ATTRIBUTE = re.compile(r"\(\(\s*_*(?:device|used|(?:con|de)structor)_*\b")
 # The colon in `C(int a) noexcept : member(a)`.
 _INITIALISERS = re.compile(r"\)\s*(?:noexcept\s*)?(?=:(?!:))")
 
@@ -18,7 +18,9 @@ def is_only_host_code(function: Declaration) -> bool:
     """Whether it has a body that matters only once the compiler makes host code from it."""
     if not (function.is_function and function.has_body):
         return False
-    return not _READ_BY_COMPILER.search(function.head) and "((device))" not in function.body
+    head = function.head
+    is_read = not _READ_BY_COMPILER.isdisjoint(words(head)) or _ATTRIBUTE.search(head)
+    return not is_read and "((device))" not in function.body
 
 
 def becomes_a_declaration(function: Declaration) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Set
+from typing import NamedTuple
 
 from gpubuild.filters.narrow.lexing import (
     IDENTIFIER,
@@ -32,11 +33,14 @@ _TEMPLATE = re.compile(r"\s*(?:extern\s+)?template\b\s*")
 _FIRST_WORD = re.compile(r"\s*(?:(?:friend|__extension__)\s+)?(\w*)")
 # What ends the name of a declaration, or opens a group that has to be skipped on the way there.
 _LANDMARK = re.compile(
-    r"[<(=\[{]|(?<!:):(?!:)|\b(?:operator\b|(?:decltype|explicit|requires|__typeof__)\s*\()"
+    r"""[<(=\[{] | :(?<!::)(?!:) | operator\b(?<!\w.{8})
+      | (?:decltype|explicit|requires)(?<!\w.{8})\s*\( | __typeof__\s*\(""",
+    re.X,
 )
-# The end of an outline, as in `static int a::B@::c@`: a qualifier, a name and its arguments.
-_QUALIFIED_NAME = re.compile(r"((?:\b\w+\s*@?\s*::\s*)*)(~?)\s*\b([A-Za-z_]\w*)\s*(@?)\s*$")
-_QUALIFIER = re.compile(r"((?:\b\w+\s*@?\s*::\s*)*)$")
+# The end of an outline, as in `static int a::B@::~c@`: its arguments, name, tilde and qualifier.
+# It is matched backwards, since a search from the start would try every word on the way.
+_QUALIFIER_BACKWARDS = r"((?:\s*::\s*@?\s*\w+)*)"
+_NAME_BACKWARDS = re.compile(rf"\s*(@?)\s*(\w+)(?:\s*(~))?{_QUALIFIER_BACKWARDS}")
 # The whole outline of a class or an enum: `struct a::B@ final`.
 _TYPE = re.compile(
     r"""\s*(?:friend\s+)? (?:class|struct|union|enum(?:\s+class|\s+struct)?)\b \s*(?:::)?
@@ -51,6 +55,22 @@ _SECOND_DECLARATOR = re.compile(r"\s*(?:\(|\[(?!\[))")
 # `T name` or `T& name` can only be a parameter, never the argument of a constructor.
 _CERTAINLY_A_PARAMETER = re.compile(r"\s*(?:$|void\s*$|[\w:]+(?:<.*>)?[&*]*\s+[&*]*\w)", re.S)
 _NOT_A_TYPE = {"static", "inline", "constexpr", "consteval", "explicit", "virtual", "friend"}
+
+
+class _Name(NamedTuple):
+    before: str
+    qualifier: str
+    tilde: str
+    name: str
+    arguments: str
+
+
+def _last_name(outline: str) -> _Name:
+    found = _NAME_BACKWARDS.match(outline[::-1])
+    if found is None:
+        raise Unreadable
+    arguments, name, tilde, qualifier = (each[::-1] for each in found.groups(""))
+    return _Name(outline[: len(outline) - found.end()], qualifier, tilde, name, arguments)
 
 
 class Declaration:
@@ -77,37 +97,22 @@ class Declaration:
         self.start, self.braces, self.end, _ = statement
         self.namespace = namespace
         self.parent = parent
+        self.head = code[self.start : self.braces]
+        self.has_body = code[self.braces] == "{"
         self._members: list[Declaration] | None = None
         try:
             self._read(without_attributes(self.head))
         except Unreadable:
             self.kind, self.names = UNKNOWN, ()
-
-    @property
-    def head(self) -> str:
-        return self._code[self.start : self.braces]
+        self.name = self.names[0] if self.names else ""
+        self.is_function = self.kind in (FUNCTION, CONSTRUCTOR, OPERATOR)
+        # Whether it is a template, or a member of one.
+        self.is_templated: bool = bool(self.template_parameters or (parent and parent.is_templated))
 
     @property
     def body(self) -> str:
         """Its last braces and what follows them, without the semicolon."""
         return self._code[self.braces : self.end].removesuffix(";")
-
-    @property
-    def has_body(self) -> bool:
-        return self._code[self.braces] == "{"
-
-    @property
-    def name(self) -> str:
-        return self.names[0] if self.names else ""
-
-    @property
-    def is_function(self) -> bool:
-        return self.kind in (FUNCTION, CONSTRUCTOR, OPERATOR)
-
-    @property
-    def is_templated(self) -> bool:
-        """Whether it is a template, or a member of one."""
-        return bool(self.template_parameters or (self.parent and self.parent.is_templated))
 
     @property
     def members(self) -> list[Declaration]:
@@ -118,8 +123,8 @@ class Declaration:
                 found = statements(self._code, start, end)
                 self._members = [Declaration(self._code, s, self.namespace, self) for s in found]
             except Unreadable:
-                whole = Declaration(self._code, Statement(start, start, start), (), self)
-                whole.kind, whole.braces, whole.end = UNKNOWN, end, end
+                whole = Declaration(self._code, Statement(start, end, end), self.namespace, self)
+                whole.kind, whole.names = UNKNOWN, ()
                 self._members = [whole]
         return self._members
 
@@ -202,8 +207,8 @@ class Declaration:
         self.arguments = ()
         if pointer := _POINTER_TO_FUNCTION.match(rest):
             self.kind, self.names = ALIAS, (pointer[1],)
-        elif not rest.startswith("(") and (named := _QUALIFIED_NAME.search(outline)):
-            self.kind, self.names = ALIAS, (named[3],)
+        elif not rest.startswith("("):
+            self.kind, self.names = ALIAS, (_last_name(outline).name,)
         self.rest = head
 
     def _read_type(self, named: re.Match[str], rest: str, is_enum: bool) -> None:
@@ -221,7 +226,7 @@ class Declaration:
             self.kind = CLASS if self.has_body else FORWARD
 
     def _read_operator(self, outline: str, rest: str) -> None:
-        self._take_qualifier(_QUALIFIER.search(outline)[1], "")  # type: ignore[index]
+        self._take_qualifier(_last_name(f"{outline} operator").qualifier, "")
         self.specifiers = words(outline)
         self._read_parameters(rest, _OPERATOR_SYMBOL.match(rest).end())  # type: ignore[union-attr]
         self.kind = OPERATOR
@@ -238,12 +243,11 @@ class Declaration:
             raise Unreadable
 
     def _read_function_or_variable(self, outline: str, rest: str) -> None:
-        named = _QUALIFIED_NAME.search(outline)
-        if named is None or "," in outline:
+        if "," in outline:
             raise Unreadable
-        qualifier, tilde, name, arguments = named.groups()
+        before, qualifier, tilde, name, arguments = _last_name(outline)
         self._take_qualifier(qualifier, arguments)
-        self.names, self.specifiers = (name,), words(outline[: named.start()])
+        self.names, self.specifiers = (name,), words(before)
         if not rest.startswith("("):
             self.rest = rest + self.body
             if len(split_at_commas(self.rest)) > 1 or self.specifiers & {"class", "struct", "enum"}:

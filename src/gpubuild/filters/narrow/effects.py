@@ -20,7 +20,6 @@ from gpubuild.filters.narrow.lexing import words
 _EMITTED_ANYWAY = re.compile(r"\(\(\s*_*(?:constructor|destructor|used|retain|section|alias)_*\b")
 _DEVICE_DATA = re.compile(r"\(\(\s*(?:device|constant|managed)\s*\)\)")
 _ONLY_IF_USED = {"inline", "__inline", "__inline__", "static", "constexpr", "consteval"}
-_INLINE_DATA = re.compile(r"\b(?:inline\s+static|static\s+inline)\b")
 # `f(`, `f<T>(`, `T{` or a lambda, but no cast.
 _MAY_RUN_CODE = re.compile(r"(?<!sizeof)(?<!__cast)(?:(?<=[\w>\])])\s*[({]|\bnew\b)")
 _CAST = re.compile(r"\b(?:reinterpret|static|const)_cast\s*<[^<>]*>")
@@ -37,8 +36,12 @@ def acts_by_being_there(declaration: Declaration, index: Index) -> bool:
         return True
     if kind == CLASS:
         body = declaration.body
-        may_act = _INLINE_DATA.search(body) or _EMITTED_ANYWAY.search(body)
-        return bool(may_act) and any(acts_by_being_there(m, index) for m in declaration.members)
+        may_act = ("inline" in body and "static" in body) or _EMITTED_ANYWAY.search(body)
+        return bool(may_act) and any(
+            acts_by_being_there(each, index)
+            for each in declaration.members
+            if each.kind != UNKNOWN or "inline" in each.head
+        )
     if kind == VARIABLE:
         return _variable_acts(declaration, index)
     if kind in (FUNCTION, OPERATOR, CONSTRUCTOR) and not declaration.parent:

@@ -20,14 +20,14 @@ _OF_LIBSTDCXX = "bits/c++config.h"
 class Facility:
     """The files are below the library's folder. All but `beside` are patterns.
 
-    `names` count in any code, `foreign_names` only in code that is neither torch's nor the
-    library's own. Those two declare them elsewhere, or mean something else by them. Without the file
-    `beside`, the facility's files hold more than this.
+    `names` keep it wherever they are spelled. `users_names` only spare a failed compile: they are
+    types and namespaces, by which the libraries mean something else or which they declare ahead.
+    Without the file `beside`, the facility's files hold more than this.
     """
 
-    def __init__(self, files: str, names: str, foreign_names: str = "", beside: str = "") -> None:
+    def __init__(self, files: str, names: str, users_names: str = "", beside: str = "") -> None:
         self.files, self.names, self.beside = files, names, beside
-        self.foreign_names = f"{names}|{foreign_names}" if foreign_names else names
+        self.users_names = f"{names}|{users_names}" if users_names else names
 
 
 _FACILITIES = (
@@ -81,7 +81,8 @@ _FACILITIES = (
         r"|knuth_b|random_device|seed_seq|generate_canonical",
     ),
 )
-_QUALIFIED = re.compile(r"\bstd *:: *(\w+)(?: *:: *(\w+))?")
+_OPENS_STD = re.compile(r"namespace +(?:\w+ *= *)?(?:::)?std\b[\w:]* *;")
+_QUALIFIED = re.compile(r"std(?<!cuda::std) *:: *(\w+)(?: *:: *(\w+))?")
 
 
 def _named(patterns: dict[Facility, str], words: set[str]) -> set[Facility]:
@@ -93,7 +94,9 @@ def _words_of(files: Iterable[File]) -> set[str]:
     return written_words("".join(file.text for file in files))
 
 
-def drop_unused_facilities(origins: Origins, foreign_words: set[str]) -> set[str]:
+def drop_unused_facilities(
+    origins: Origins, foreign_words: set[str], users_words: set[str]
+) -> set[str]:
     """Call it once torch's headers have been cut. It gives the words of what stays of the library."""
     present = set(origins.standard.values())
     owners = {
@@ -108,13 +111,14 @@ def drop_unused_facilities(origins: Origins, foreign_words: set[str]) -> set[str
             unused[owners[name]].append(file)
     needed = {each for each, its in unused.items() if not all(map(origins.is_below_torch, its))}
     torchs = "".join(file.text for file in origins.torch)
-    if re.search(r"\bnamespace +std *;|\bnamespace +\w+ *= *(?:::)?std\b", torchs):
+    if _OPENS_STD.search(torchs):
         foreign_words = foreign_words | written_words(torchs)
-    needed |= _named({each: each.foreign_names for each in unused}, foreign_words)
+    needed |= _named({each: each.users_names for each in unused}, users_words)
+    needed |= _named({each: each.names for each in unused}, foreign_words)
     # The library declares many of its classes ahead, in headers for that alone.
     others = {file: name for file, name in origins.standard.items() if name not in owners}
     words = _words_of(file for file, name in others.items() if not name.endswith("fwd.h"))
-    for outer, inner in set(_QUALIFIED.findall(torchs)):
+    for outer, inner in set(_QUALIFIED.findall(torchs + "".join(f.text for f in origins.system))):
         words |= {outer, inner, f"{outer}::{inner}"}
     while True:
         words |= _words_of(file for each in needed for file in unused.pop(each))

@@ -71,4 +71,5 @@ class Index:
 
 def _renames_nothing(alias: Declaration) -> bool:
     """As `using Tensor = at::Tensor;`, which only brings a class into another namespace."""
-    return bool(re.fullmatch(rf"\s*(?:::)?(?:\w+::)+{alias.name}\s*", alias.rest))
+    target = re.fullmatch(r"\s*(?:::)?(?:\w+::)+(\w+)\s*", alias.rest)
+    return bool(target and target[1] == alias.name)

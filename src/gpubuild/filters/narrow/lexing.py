@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-from gpubuild.filters.markers import FOLDED_NEWLINE
-
 IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 LINE_MARKER = re.compile(r'\n# [0-9]+ "[^"\\\n]*(?:\\.[^"\\\n]*)*"[ 1-4]*(?=\n|\Z)')
 
@@ -18,7 +16,9 @@ _NOT_CODE = re.compile(
     """,
     re.X,
 )
-_SEPARATORS = {code: " " for code in range(256) if not re.match(r"\w", chr(code), re.ASCII)}
+# Most declarations have this attribute, and it says nothing that matters here.
+_EXPORTED = '__attribute__((__visibility__("default")))'
+_SEPARATORS = re.sub(rb"\W", b" ", bytes(range(256)))
 _BRACKETS = {"{": re.compile(r"[{}]"), "(": re.compile(r"[()]"), "[": re.compile(r"[][]")}
 _ATTRIBUTE = re.compile(r"\b(?:__attribute__|alignas|__declspec|__asm__|asm)\s*\(|\[(?=\[)")
 _ANGLE = re.compile(r"[({\[]|<<|<=| >= |->|[<>]")
@@ -31,7 +31,7 @@ class Unreadable(Exception):
 
 def words(text: str) -> set[str]:
     """Every run of letters, digits and underscores, in literals and pragmas too."""
-    return set(text.replace(FOLDED_NEWLINE, " ").translate(_SEPARATORS).split())
+    return set(text.encode("ascii", "replace").translate(_SEPARATORS).decode().split())
 
 
 def written_words(text: str) -> set[str]:
@@ -41,6 +41,7 @@ def written_words(text: str) -> set[str]:
 
 def masked(text: str) -> str:
     """The text with spaces for its directives and literals, so that positions hold."""
+    text = text.replace(_EXPORTED, " " * len(_EXPORTED))
     return _NOT_CODE.sub(lambda match: " " * (match.end() - match.start()), text)
 
 
@@ -73,6 +74,8 @@ def _after_angles(code: str, opening: int) -> int:
 
 
 def without_attributes(code: str) -> str:
+    if not ("__" in code or "[[" in code or "alignas" in code or "asm" in code):
+        return code
     parts, position = [], 0
     while attribute := _ATTRIBUTE.search(code, position):
         parts.append(code[position : attribute.start()])
@@ -82,6 +85,8 @@ def without_attributes(code: str) -> str:
 
 def split_at_commas(code: str) -> list[str]:
     """The items of a list. Commas in brackets of any kind, `<>` too, separate nothing."""
+    if "," not in code:
+        return [code.strip()] if code.strip() else []
     items, start, position = [], 0, 0
     while token := _LIST_TOKEN.search(code, position):
         position = token.end()
@@ -90,5 +95,4 @@ def split_at_commas(code: str) -> list[str]:
             start = position
         else:
             position = after_group(code, token.start())
-    last = code[start:].strip()
-    return [*items, last] if items or last else []
+    return [*items, code[start:].strip()]

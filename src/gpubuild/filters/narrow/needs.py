@@ -24,6 +24,7 @@ from gpubuild.filters.narrow.lexing import (
 
 # A type that begins with a class: `const ::c10::List<T>& values`.
 _LEADING_NAME = re.compile(r"\s*(const\s+)?(?:struct\s+)?(?:::)?((?:\w+\s*::\s*)*)(\w+)\s*")
+_REFERENCE = re.compile(r"(?:const\s+)?(\w+)\s*(?:const\s*)?&")
 _DECORATION = re.compile(r"\s*(const\b)?\s*([&*]*)\s*\w*\s*$")
 
 
@@ -105,13 +106,17 @@ def _converts(definition: Declaration) -> bool:
     for member in definition.members if definition.kind == CLASS else ():
         if member.kind == UNKNOWN and definition.name in words(member.head):
             return True
-        # `using Base::Base;` brings constructors that are not in sight.
-        if member.kind == USING and member.head.count(member.name) > 1:
+        if inherits_constructors(member):
             return True
         if member.kind == CONSTRUCTOR and "explicit" not in member.specifiers:
             parameters = split_at_commas(member.parameters)
             takes_one = parameters and all("=" in each or "..." in each for each in parameters[1:])
-            copy = rf"(?:const\s+)?{definition.name}\s*(?:const\s*)?&"
-            if takes_one and not re.match(copy, parameters[0]):
+            reference = _REFERENCE.match(parameters[0]) if takes_one else None
+            if takes_one and not (reference and reference[1] == definition.name):
                 return True
     return False
+
+
+def inherits_constructors(member: Declaration) -> bool:
+    """`using Base::Base;` does. So may any name with a capital, if `Base` is an alias."""
+    return member.kind == USING and (member.head.count(member.name) > 1 or member.name[0].isupper())

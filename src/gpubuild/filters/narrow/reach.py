@@ -25,13 +25,14 @@ from gpubuild.filters.narrow.declarations import (
     Declaration,
 )
 from gpubuild.filters.narrow.index import Index
-from gpubuild.filters.narrow.needs import operand_classes
+from gpubuild.filters.narrow.needs import inherits_constructors, operand_classes
 from gpubuild.filters.narrow.uses import (
     CALL,
     MAKE,
     MEMBER,
     METHOD,
     NAME,
+    PARAMETER_NAME,
     TABLE,
     Uses,
     innermost,
@@ -43,7 +44,6 @@ _DEFINED_BY_COMPILER = re.compile(r"=\s*(?:default|delete)\s*$")
 _DELETED = re.compile(r"=\s*delete\s*$")
 _OVERRIDES = re.compile(r"\b(?:override|final)\b")
 _NO_DEFAULTS = re.compile(r"\s*(?!void\s*$)\w[^=.]*$")
-_PARAMETER_NAME = re.compile(r"(?<=[ &*])\w+(?=\s*(?:,|$))")
 _CLASS_TEMPLATE = re.compile(r"(\w+)<")
 _POINTEE = re.compile(r"_ptr<(?:const )?(?:\w+::)*(\w+)>")
 
@@ -117,7 +117,7 @@ class Reach:
     def _in_namespace(self, declaration: Declaration) -> list[list[str]]:
         kind = declaration.kind
         if kind == OPERATOR:
-            types = _PARAMETER_NAME.sub("", declaration.parameters)
+            types = PARAMETER_NAME.sub("", declaration.parameters)
             return [self._uses.classes_in(types, declaration)]
         if kind == FUNCTION:
             scope = declaration.owner or innermost(declaration)
@@ -180,12 +180,7 @@ class Reach:
         """Whether it is a class with no constructor that takes whatever it is given."""
         found = [each for each in self._index.by_name.get(name, ()) if each.kind == CLASS]
         members = (member for each in found for member in each.members)
-        return bool(found) and not any(
-            each.kind in (CONSTRUCTOR, USING)
-            and "explicit" not in each.specifiers
-            and (each.template_parameters or each.kind == USING)
-            for each in members
-        )
+        return bool(found) and not any(map(_takes_anything, members))
 
     def _is_torchs_template(self, specialisation: Declaration) -> bool:
         others = self._index.by_name.get(specialisation.owner or specialisation.name, ())
@@ -233,3 +228,8 @@ def _is_key_function(member: Declaration) -> bool:
     """The virtual table of a class is made where this function is defined, which is in torch."""
     is_virtual = member.is_function and _says_virtual(member) and not _PURE.search(member.rest)
     return is_virtual and _is_declared_only(member) and not member.is_templated
+
+
+def _takes_anything(member: Declaration) -> bool:
+    is_generic = member.kind == CONSTRUCTOR and member.template_parameters
+    return bool(is_generic and "explicit" not in member.specifiers) or inherits_constructors(member)

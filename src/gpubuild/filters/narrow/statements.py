@@ -15,8 +15,8 @@ _LABELS_ONLY = re.compile(r"(?:\s*(?:public|private|protected)\s*:)*\s*")
 _BLOCK = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[^=]*|extern\s*)$")
 # What shows that a statement goes on after a closing brace, since none begins like this.
 _CONTINUATION = re.compile(r"\s*(?:[-;,{(.<>)&|+*/?=]|catch\b)")
-# A head that leads to the braces of a type, which a name may follow: `union U {...} u;`.
-_TYPE_HEAD = re.compile(r"\b(?:class|struct|union|enum)\b[^()]*$")
+# After the last parenthesis of a head, it leads to the braces of a type: `union U {...} u;`.
+_TYPE_KEYWORD = re.compile(r"\b(?:class|struct|union|enum)\b")
 _REQUIRES_EXPRESSION = re.compile(r"(?:\brequires|&&|\|\||=)\s*requires\s*(?:\([^{}]*\))?\s*$")
 
 
@@ -77,4 +77,4 @@ def _is_function_head(head: str) -> bool:
     head = without_attributes(head)
     if "requires" in head and _REQUIRES_EXPRESSION.search(head):
         return False
-    return "(" in head and not _TYPE_HEAD.search(head)
+    return "(" in head and not _TYPE_KEYWORD.search(head, head.rfind(")"))

@@ -6,6 +6,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpubuild.filters.narrow.declarations import (
     ALIAS,
@@ -34,6 +35,9 @@ _USE = re.compile(
         (\(\)|\s?\(|\s?\*|(?<!_ptr)<|)""",
     re.X,
 )
+_ON_OBJECT = (".", "->", ">::")
+# The last word of `const Tensor& self` or `int dim = 0`.
+PARAMETER_NAME = re.compile(r"(?<=[ &*])[a-z_]\w*(?=\s*(?:[,=]|$))")
 _ARGUMENTS = re.compile(r"<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>")
 _USING_NAMESPACE = re.compile(r"using namespace [\w:]*?(\w+);")
 # A call with no qualifier also looks where the types of its arguments are, which is mostly here.
@@ -44,6 +48,15 @@ _METHODS_CALLED_UNSEEN = _CALLED_UNSEEN | {
     *("cbegin", "cend", "rbegin", "rend", "size", "data", "empty", "push_back", "insert"),
     *("lock", "unlock", "try_lock", "allocate", "deallocate", "construct", "destroy"),
 }
+
+
+class _Place(NamedTuple):
+    """Where a use stands."""
+
+    namespaces: tuple[str, ...]
+    owner: str  # the class, if any
+    hidden: set[str]  # names that mean something of its own here
+    given: set[str]  # classes that it uses and does not make
 
 
 def innermost(declaration: Declaration) -> str:
@@ -67,6 +80,8 @@ class Uses:
                 self._leads_to[each.name].add(IDENTIFIER.findall(each.rest)[-1])
         self._namespaces = (index.namespaces | self._leads_to.keys()) - {""}
         self._lineages: dict[str, set[str]] = {}
+        self._seen: dict[tuple[tuple[str, ...], str], set[tuple[str, ...]]] = defaultdict(set)
+        self._of_lookup = functools.cache(self._lookup)
         self._searched = functools.cache(self._search)
         self.hidden_names = functools.cache(self._hidden_names)
 
@@ -79,7 +94,7 @@ class Uses:
         for name in _CALLED_UNSEEN:
             yield from self._of_lookup(name, self._searched(_OF_ARGUMENTS), False, True)
         for name in users_words & self._index.by_name.keys():
-            found = list(self._of_lookup(name, searched, True, True))
+            found = self._of_lookup(name, searched, True, True)
             yield from found
             yield from (TABLE + each for each in self.lineage(name) if found)
 
@@ -89,36 +104,58 @@ class Uses:
             code = code.replace(f"{declaration.name}(", "(", 1)  # declaring it is no use of it
         if declaration.kind != CLASS:
             code += declaration.body
-        hidden = self.hidden_names(declaration)
         owner = declaration.parent.name if declaration.parent else declaration.owner
+        variables = set(PARAMETER_NAME.findall(declaration.parameters))
         # An object that is passed in is there already, unless the body makes another.
-        parameters = words(declaration.parameters)
-        given = parameters if declaration.kind == OPERATOR else set()
-        given = {each for each in (*given, owner) if not _is_made(each, declaration)}
-        around = ("", *declaration.namespace, *_USING_NAMESPACE.findall(code))
-        for before, qualifier, name, after in set(_USE.findall(code)):
-            *scopes, scope = f"::{qualifier}".replace("template ", "").split("::")[:-1]
-            on_object = before in (".", "->", ">::")
-            # What follows `->` may be a return type.
-            is_member = on_object and not (before == "->" and (scope or name[0].isupper()))
-            is_call = is_member_call = (
-                after.endswith(("(", ")", "<")) or bool(scope) or before.endswith("&")
-            )
-            if scope or on_object or name not in (declaration.template_parameters or ()):
+        passed = words(declaration.parameters) if declaration.kind == OPERATOR else set()
+        place = _Place(
+            ("", *declaration.namespace, *_USING_NAMESPACE.findall(code)),
+            owner,
+            self.hidden_names(declaration) | variables,
+            {each for each in (*passed, owner) if not _is_made(each, declaration)},
+        )
+        # Most uses have been seen before, in a place like this.
+        seen, special = self._seen[place.namespaces, owner], place.hidden | place.given
+        found = set(_USE.findall(code)) - seen
+        seen.update(use for use in found if use[2] not in special)
+        for before, qualifier, name, after in found:
+            is_bare = not (qualifier or before in _ON_OBJECT)
+            if is_bare and (name in variables or name in (declaration.template_parameters or ())):
+                # `index(index)` initialises a member, and `f(x)` calls a function object.
+                yield from [MEMBER + name] if name in variables else []
+            elif is_bare and not (before or after or name in self._index.by_name):
                 yield MEMBER + name
-            if scope and scope not in self._namespaces:
-                yield MEMBER + scope
-                if scope not in hidden:
-                    searched = self._searched(tuple(scopes[-1:]) if scopes[-1] else around)
-                    yield from self._of_lookup(scope, searched, False, False)
-            elif not is_member and (scope or name not in hidden):
-                where = (scope,) if scope else (*around, *_OF_ARGUMENTS) if is_call else around
-                # pybind11 passes functions by their bare names. In torch, those are variables.
-                is_call = is_call or (name not in parameters and around[1:2] == ("pybind11",))
-                makes = before != "<" and not after.endswith("*") and name not in given
-                yield from self._of_lookup(name, self._searched(where), makes, is_call)
-            if is_member_call and scope not in self._namespaces and (scope or on_object or owner):
-                yield from self._of_method(name, scope or ("" if on_object else owner), after)
+            else:
+                yield from self._of_use(before, qualifier, name, after, place)
+
+    def _of_use(
+        self, before: str, qualifier: str, name: str, after: str, place: _Place
+    ) -> Iterator[str]:
+        *outer, scope = f"::{qualifier}".replace("template ", "").split("::")[:-1]
+        on_object = before in _ON_OBJECT
+        is_call = after.endswith(("(", ")", "<")) or bool(scope) or before.endswith("&")
+        yield MEMBER + name
+        if is_call and scope not in self._namespaces and (scope or on_object or place.owner):
+            yield from self._of_method(name, scope or ("" if on_object else place.owner), after)
+        if scope and scope not in self._namespaces:
+            yield MEMBER + scope
+            if scope not in place.hidden:
+                searched = self._searched((outer[-1],) if outer[-1] else place.namespaces)
+                yield from self._of_lookup(scope, searched, False, False)
+            return
+        # What follows `->` may be a return type.
+        is_member = on_object and not (before == "->" and (scope or name[0].isupper()))
+        if is_member or (not scope and name in place.hidden):
+            return
+        where = place.namespaces
+        if where[1:2] == ("pybind11",):
+            is_call = True  # it passes functions by their bare names; in torch those are variables
+        elif is_call:
+            where = (*where, *_OF_ARGUMENTS)
+        makes = before != "<" and not after.endswith("*") and name not in place.given
+        yield from self._of_lookup(
+            name, self._searched((scope,) if scope else where), makes, is_call
+        )
 
     def classes_in(self, types: str, declaration: Declaration) -> list[str]:
         """The facts that code names the classes which these types are made of."""
@@ -134,18 +171,18 @@ class Uses:
                 facts += [NAME + each for each in self.lineage(name) & self._index.class_names]
         return facts
 
-    def _of_lookup(
-        self, name: str, searched: frozenset[str], makes: bool, is_call: bool
-    ) -> Iterator[str]:
+    def _lookup(self, name: str, searched: frozenset[str], makes: bool, calls: bool) -> set[str]:
+        facts = set()
         for each in self._index.by_name.get(name, ()):
-            if innermost(each) not in searched or each.owner:
+            if (namespace := innermost(each)) not in searched or each.owner:
                 continue
-            scoped = f"{innermost(each)}::{name}"
-            if each.kind == FUNCTION or each.kind == USING:
-                yield from [CALL + scoped] if is_call else []
+            if calls and each.kind in (FUNCTION, USING):
+                facts.add(f"{CALL}{namespace}::{name}")
             if each.kind != FUNCTION:
-                yield from (NAME + scoped, NAME + name)
-                yield from [MAKE + scoped] if makes else []
+                facts |= {NAME + name, f"{NAME}{namespace}::{name}"}
+            if makes and each.kind != FUNCTION:
+                facts.add(f"{MAKE}{namespace}::{name}")
+        return facts
 
     def _of_method(self, name: str, scope: str, after: str) -> Iterator[str]:
         if scope in self._index.class_names:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 from gpubuild.backends import hostflags
+from gpubuild.backends.assemblyflags import assembly_flags
 from gpubuild.backends.base import Compiled, Context, Narrowing, Text, TextUnit, Unit
 from gpubuild.backends.preprocess import (
     DEPFILE_FLAGS,
@@ -24,15 +25,6 @@ _PREPROCESSED = {"c++": "c++-cpp-output", "c": "cpp-output"}
 LANGUAGES = (*_PREPROCESSED, "assembler-with-cpp")
 
 
-def _assembly_flags(compiler: HostCompiler) -> list[str]:
-    # gcc drops the clean-ups after a callee once it has seen that it cannot throw, so they depend
-    # on the order of the text. These two keep it from looking.
-    cleanups = (
-        ["-fnon-call-exceptions", "-fdisable-rtl-nothrow"] if compiler.family == "gcc" else []
-    )
-    return ["-O0", "-g0", "-fno-lto", *cleanups, "-S"]
-
-
 def compile_step(
     compiler: HostCompiler,
     flags: Sequence[str],
@@ -44,7 +36,7 @@ def compile_step(
     as_assembly: bool = False,
 ) -> Step:
     """Compile preprocessed text to OBJECT, or to unoptimised assembly under that name."""
-    action = _assembly_flags(compiler) if as_assembly else ["-c"]
+    action = assembly_flags(compiler) if as_assembly else ["-c"]
     kept = hostflags.after_preprocessing(tuple(flags))
     return Step(
         "compile",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 
 from gpubuild.artifacts import linkcheck
@@ -12,25 +11,17 @@ from gpubuild.artifacts.contents import Binary
 from gpubuild.diagnose.known import RDC_FIX
 from gpubuild.doctor.findings import Problem, release
 from gpubuild.doctor.loader import OF_TORCH, Closure, Loader
-from gpubuild.probe.command import ask
 from gpubuild.probe.machine import Machine
+from gpubuild.probe.symbols import demangled
 
 REBUILD = "rebuild it here: gpubuild install PACKAGE, or gpubuild build --inplace in its source"
 _SHOWN = 3
 
 
-def _demangled(symbols: Sequence[bytes]) -> list[str]:
-    names = [symbol.decode(errors="backslashreplace") for symbol in symbols]
-    plain = [name for name in names if re.fullmatch(r"_Z\w{1,1000}", name, re.ASCII)]
-    program = shutil.which("c++filt")
-    answers = ask([program, *plain]).stdout.splitlines() if program and plain else []
-    readable = dict(zip(plain, answers, strict=False))
-    return [readable.get(name, name) for name in names]
-
-
 def _listed(symbols: Sequence[bytes]) -> str:
     more = [f"and {len(symbols) - _SHOWN} more"] if len(symbols) > _SHOWN else []
-    return "".join(f"\n  {name[:200]}" for name in [*_demangled(symbols[:_SHOWN]), *more])
+    names = demangled([symbol.decode(errors="backslashreplace") for symbol in symbols[:_SHOWN]])
+    return "".join(f"\n  {name[:200]}" for name in [*names, *more])
 
 
 def python_problems(binary: Binary, machine: Machine) -> Iterator[Problem]:

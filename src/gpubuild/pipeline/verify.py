@@ -3,64 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
 
 from gpubuild.backends.base import Compiled, Text, TextUnit
-from gpubuild.engine import Engine, gather
+from gpubuild.engine import Blob, Engine, gather
 from gpubuild.errors import BuildError
+from gpubuild.pipeline.assembly import read_assembly
+from gpubuild.pipeline.equivalence import Comparison, Difference, compare
+from gpubuild.probe.symbols import demangled
 
-_FUNCTION = re.compile(r"\n\t\.type\t(\S+), ?[@%]function(.*?)\n\t\.size\t\1,", re.S)
-_TARGET = re.compile(r"\t(?:callq?|bl)\t([\w.$]+)|\b(_Z[\w.$]+)")
-# These name the function itself, more often if it has a table of exception handlers.
-_SECTION = re.compile(r"\n\t\.section\t.*")
-# Compilers number unnamed things through the whole text, so the numbers depend on the headers.
-_SERIAL = re.compile(r"[0-9]*\._anon_[0-9]+|[0-9]*\$_[0-9]+|\.[0-9]+$")
-_STANDARD_LIBRARY = re.compile(r"_ZZ?N?K?(?:S[tasbiod]|9__gnu_cxx)|_Unwind_Resume")
-
-
-@dataclass(frozen=True)
-class HostCode:
-    exported: set[str]
-    weak: set[str]
-    targets: dict[str, list[str]]  # what each function calls or refers to, in order
-
-
-def read_assembly(text: str) -> HostCode:
-    def plain(name: str) -> str:
-        return _SERIAL.sub("#", name)
-
-    def declared(directive: str) -> set[str]:
-        return set(map(plain, re.findall(rf"\n\t\.{directive}\t(\S+)", text)))
-
-    targets: dict[str, list[str]] = {}
-    for name, body in _FUNCTION.findall(text):
-        found = [plain(call or symbol) for call, symbol in _TARGET.findall(_SECTION.sub("", body))]
-        targets.setdefault(plain(name), []).extend(found)
-    return HostCode(declared("globl"), declared("weak"), targets)
-
-
-def _outside_std(names: Iterable[str]) -> list[str]:
-    return [name for name in names if not _STANDARD_LIBRARY.match(name)]
-
-
-def host_differences(narrow: HostCode, written: HostCode) -> list[str]:
-    """Inline functions that only left-out headers used are gone, and may be.
-
-    gcc folds a constexpr call of the standard library's, even at -O0, once something earlier has
-    instantiated it. So inside that library only the calls that leave it are compared.
-    """
-    found = [f"only one build exports {name}" for name in narrow.exported ^ written.exported]
-    found += [f"only the narrow build has {n}" for n in _outside_std(narrow.weak - written.weak)]
-    for name, ours in narrow.targets.items():
-        theirs = written.targets.get(name, [])
-        if _STANDARD_LIBRARY.match(name):
-            ours, theirs = _outside_std(ours), _outside_std(theirs)
-        if ours != theirs:
-            odd = sorted({*ours} ^ {*theirs})[:3]
-            found.append(f"{name} differs in calling {', '.join(odd) or 'order'}")
-    return sorted(found)
+_SHOWN_DIFFERENCES = 3
+_SHOWN_CHARACTERS = 200
 
 
 async def verify(engine: Engine, unit: TextUnit, narrow: Text, compiled: Compiled) -> str:
@@ -70,18 +25,59 @@ async def verify(engine: Engine, unit: TextUnit, narrow: Text, compiled: Compile
     host_code = [asyncio.ensure_future(unit.host_assembly(engine, t)) for t in (narrow, written)]
     await gather([device_code, *host_code])
     reference, assemblies = device_code.result(), [each.result() for each in host_code]
-    hosts = [read_assembly(engine.store.read(each).decode("latin-1")) for each in assemblies]
-    differences = host_differences(*hosts)
-    differences += [
-        f"the device code for {target} differs"
-        for target in {*reference, *compiled.device_code}
+    host = await asyncio.to_thread(compare_host_code, *map(engine.store.read, assemblies))
+    differing_targets = [
+        target
+        for target in {**reference, **compiled.device_code}
         if reference.get(target) != compiled.device_code.get(target)
     ]
-    if differences:
-        listed = "\n  ".join(differences[:5])
-        raise BuildError(
-            f"{unit.source.path} compiles differently with narrow headers:\n  {listed}",
-            "build with --no-narrow, and report this as a bug in gpubuild",
-        )
-    device = f" and {' '.join(reference)}" if reference else ""
-    return f"verified {unit.source.path}: {len(hosts[0].targets)} host functions{device} match"
+    if not host.differences and not differing_targets:
+        device = f" and {' '.join(reference)}" if reference else ""
+        return f"verified {unit.source.path}: {host.functions} host functions{device} match"
+
+    lines = [f"the device code for {target} differs" for target in differing_targets]
+    lines += describe(host.differences)
+    evidence = {"narrow.s": assemblies[0], "written.s": assemblies[1]}
+    for build, code in (("narrow", compiled.device_code), ("written", reference)):
+        evidence |= {f"{build}.{each}": code[each] for each in differing_targets if each in code}
+    raise BuildError(
+        "\n  ".join([f"{unit.source.path} compiles differently with narrow headers:", *lines]),
+        f"build with --no-narrow, and report this as a bug in gpubuild{_saved(engine, evidence)}",
+    )
+
+
+def compare_host_code(narrow: bytes, written: bytes) -> Comparison:
+    return compare(*(read_assembly(each.decode("latin-1")) for each in (narrow, written)))
+
+
+def describe(differences: list[Difference]) -> list[str]:
+    lines = []
+    for difference in differences[:_SHOWN_DIFFERENCES]:
+        lines += [
+            f"in {_readable(difference.symbol)}",
+            f"  narrow:     {_readable(difference.narrow)}",
+            f"  as written: {_readable(difference.written)}",
+        ]
+    if len(differences) > _SHOWN_DIFFERENCES:
+        lines.append(f"and {len(differences) - _SHOWN_DIFFERENCES} more")
+    return lines
+
+
+def _readable(assembly: str) -> str:
+    """A symbol or a line of assembly, with a symbol that stands alone demangled."""
+    words = assembly.encode("latin-1").decode(errors="backslashreplace").split()
+    symbols = [word.removesuffix("@PLT").strip('"') for word in words]
+    names = zip(words, symbols, demangled(symbols), strict=True)
+    text = " ".join(word if name == symbol else name for word, symbol, name in names)
+    return text[:_SHOWN_CHARACTERS]
+
+
+def _saved(engine: Engine, files: Mapping[str, Blob]) -> str:
+    """Keep the code of both builds for a bug report, and give the words that say where."""
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="gpubuild-verify-"))
+        for name, blob in files.items():
+            (folder / name).write_bytes(engine.store.read(blob))
+    except OSError:
+        return ""
+    return f"; the code of both builds is in {folder}"

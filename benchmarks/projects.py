@@ -104,3 +104,30 @@ PROJECTS = {
         ),
     )
 }
+
+# Too large to build whole on every change, so only some of their sources are compiled.
+LARGE_PROJECTS = {
+    project.name: project
+    for project in (
+        RealProject(
+            "torch-sparse",
+            "0.6.18",
+            "2f14c510a6e93f404c6ea357210615b3c15a71731f9dbd86f25434e34fb5a741",
+        ),
+        RealProject(
+            "deepspeed",
+            "0.20.3",
+            "b6a69c34d728f1dca755a55607147f3a27704bc1016d6fdb377c6ee4dcfb6130",
+        ),
+        RealProject(
+            "mamba-ssm",
+            "2.3.2.post1",
+            "104cc47e9101e5401a675fa2b784f2952b9b037f3b1dd83b5ac544394e95d028",
+        ),
+        RealProject(
+            "flash-attn",
+            "2.8.3",
+            "1e71dd64a9e0280e0447b8a0c2541bad4bf6ac65bdeaa2f90e51a9e57de0370d",
+        ),
+    )
+}

@@ -156,8 +156,7 @@ SOURCES = [
         "csrc",
         """
         adam/fused_adam_frontend.cpp lamb/fused_lamb_cuda.cpp quantization/pt_binding.cpp
-        random_ltd/pt_binding.cpp transformer/ds_transformer_cuda.cpp utils/tensor_cast.cpp
-        cpu/comm/shm.cpp deepspeed4science/evoformer_attn/attention.cpp
+        utils/tensor_cast.cpp cpu/comm/shm.cpp deepspeed4science/evoformer_attn/attention.cpp
         adam/multi_tensor_adam.cu lamb/fused_lamb_cuda_kernel.cu
         """,
     ),

@@ -153,6 +153,17 @@ SAME = {
         "static void a(int) { b(); } static void b() {}",
         "static void b() {} static void a(int) { b(); }",
     ),
+    "extern template": (
+        """
+        template <class T> struct S { S() : v(1) {} T v; };
+        extern template struct S<int>;
+        struct M { M() {} S<int> s; };
+        void f() { M m; }
+        @
+        """,
+        "",
+        "[[gnu::used]] static void unused() { S<int> s; }",
+    ),
     "constructor instantiated early": (
         """
         template <class T> struct A { T v; constexpr A(T v) : v(v) {} };

@@ -10,9 +10,8 @@ _GCC = (
     "-fnon-call-exceptions",
     "-fdisable-rtl-nothrow",
     # In text that was preprocessed for -O3, gcc's intrinsics are `always_inline` functions, and
-    # their immediate operands do not compile at -O0. With these two they stay calls.
+    # their immediate operands do not compile at -O0. With this they stay calls.
     "-fdisable-tree-einline",
-    "-fdisable-ipa-inline",
 )
 
 

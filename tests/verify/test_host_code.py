@@ -218,6 +218,17 @@ def test_a_weak_definition_that_only_the_narrow_build_has_is_a_difference(compil
     assert (difference.symbol, difference.written) == ("_Z1gIiEiv", "not defined")
 
 
+def test_an_unused_inline_constructor_may_go_with_its_aliases_in_an_older_mangling():
+    program = """
+        struct A { template <class T> A(T, decltype(nullptr)*, decltype(nullptr)*) {} };
+        int f() { return 0; } @
+    """
+    sources = (program.replace("@", each) for each in ("", "static void unused() { A(1, 0, 0); }"))
+    narrow, written = (assembly("gcc", each, "-fabi-compat-version=2") for each in sources)
+    assert written.count(b".set") == 3
+    assert not compare_host_code(narrow, written).differences
+
+
 def test_the_message_names_the_function_and_its_first_differing_line(compiler):
     program = 'namespace n { const char* name(int) { return "@"; } }'
     differences = compare_host_code(*both(compiler, program, "cpu", "cuda")).differences

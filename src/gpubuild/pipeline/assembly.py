@@ -46,7 +46,7 @@ class Definition:
     is_empty: bool = True
     # In a COMDAT group, of which the linker keeps one copy: an inline function or a template.
     is_shared: bool = False
-    alias_of: str | None = None
+    alias_of: str = ""
 
     @property
     def text(self) -> str:
@@ -82,16 +82,24 @@ def read_assembly(text: str) -> Assembly:
         elif statement["directive"]:
             reader.add_directive(statement["directive"], statement["operands"].strip())
     reader.add_content(text[position:])
-    _resolve_aliases(reader.assembly.definitions)
+    _resolve_aliases(reader.assembly)
     return reader.assembly
 
 
-def _resolve_aliases(definitions: dict[str, Definition]) -> None:
-    """gcc makes one constructor an alias of another, or a copy, by when it was instantiated."""
+def _resolve_aliases(assembly: Assembly) -> None:
+    """gcc makes one constructor an alias of another, or a copy, by when it was instantiated.
+
+    It also adds aliases in the mangling of its older releases, so an alias can name an alias.
+    """
+    definitions = assembly.definitions
     for name, definition in definitions.items():
-        target = definitions.get(definition.alias_of or "")
-        if target and target.name == definition.alias_of:
-            definitions[name] = target
+        seen = {name}
+        while (target := definition.alias_of) in definitions and target not in seen:
+            if target in assembly.inner_labels:
+                break
+            seen.add(target)
+            definition = definitions[target]
+        definitions[name] = definition
 
 
 class _Reader:

@@ -42,6 +42,7 @@ class Draft:
     late: list[str] = field(default_factory=list)
     scope: list[str] = field(default_factory=list)  # the namespaces around the expression
     setup: list[str] = field(default_factory=list)  # the statements before it
+    decoys: list[str] = field(default_factory=list)  # statements for the caller, in the source
     kinds: list[str] = field(default_factory=list)
     names: int = 0
 

@@ -70,8 +70,8 @@ def factory(draft):
         options = draft.pick(("at::requires_grad()", "t.options().requires_grad(true)"))
         arguments = f"{vocabulary.FACTORIES[name]}, {options}"
         decoy = f"at::{name}({vocabulary.FACTORIES[name]})"
-    if draft.chance(0.7):
-        draft.setup.append(f"{decoy};")  # so that the wrong function is there to be found
+    if draft.chance(0.9):
+        draft.decoys.append(f"{decoy};")  # so that the wrong function is there to be found
     if draft.opening.directive == home and draft.chance(0.7):
         draft.kinds.append("call: global")
         callee = f"::{spell(draft, name)}"

@@ -1,6 +1,5 @@
 """Makes a program from a seed: one to three probes, laid out in a source and its headers."""
 
-import re
 from dataclasses import dataclass, field
 from random import Random
 
@@ -40,15 +39,15 @@ struct $name {
   std::string text;
   template <class T> friend void operator->*(const T& value, $name& self) { self.text = $shown; }
 };"""
-# A definition around the $body, and the call that runs it.
+# A definition around the $body, and the way to name it in a call.
 _FUNCTIONS = {
-    "inline": ("inline auto $name() {\n  $body\n}", "$name()"),
-    "static": ("static auto $name() {\n  $body\n}", "$name()"),
-    "template": ("template <class = void> auto $name() {\n  $body\n}", "$name()"),
-    "member": ("struct $name { auto get() const {\n  $body\n} };", "$name().get()"),
-    "operator": ("struct $name { auto operator()() {\n  $body\n} };", "$name()()"),
-    "lambda": ("static const auto $name = [] {\n  $body\n};", "$name()"),
-    "C++ linkage": ('extern "C++" { inline auto $name() {\n  $body\n} }', "$name()"),
+    "inline": ("inline auto $name($parameter) {\n  $body\n}", "$name"),
+    "static": ("static auto $name($parameter) {\n  $body\n}", "$name"),
+    "template": ("template <class = void> auto $name($parameter) {\n  $body\n}", "$name"),
+    "member": ("struct $name { auto get($parameter) const {\n  $body\n} };", "$name().get"),
+    "operator": ("struct $name { auto operator()($parameter) {\n  $body\n} };", "$name()"),
+    "lambda": ("static const auto $name = []($parameter) {\n  $body\n};", "$name"),
+    "C++ linkage": ('extern "C++" { inline auto $name($parameter) {\n  $body\n} }', "$name"),
 }
 # Only the first line of an error is shown, since a backtrace follows it.
 _ENTRY = """\
@@ -118,7 +117,7 @@ def _weighted(random, weights):
 def _statement(draft, expression, shown):
     """Statements that evaluate the expression and return, and how to show what they return."""
     if draft.chance(0.8):
-        template = _STATEMENTS[draft.pick_kind("statement", _STATEMENTS)]
+        template = _STATEMENTS[draft.pick_kind("statement", ["return", "return", *_STATEMENTS])]
         before = pragma(draft) if draft.chance(0.15) else ""
         return before + fill(template, expression=expression), shown
     draft.kinds.append("statement: expression first")
@@ -130,7 +129,11 @@ def _statement(draft, expression, shown):
 
 
 def _write_probe(draft):
-    """Adds the declarations of a probe, and gives the name of the function that shows it."""
+    """Adds the declarations of a probe, and gives the name and the text of its caller.
+
+    The caller is plain code in the source. It makes the tensor and shows the result, so that a
+    narrower which misreads the probe still keeps enough for the program to compile.
+    """
     weights = dict(families.WEIGHTS)
     if not draft.opening.has_pybind11:
         del weights[families.caster]
@@ -139,9 +142,7 @@ def _write_probe(draft):
     expression, shown = family(draft)
     statement, shown = _statement(draft, expression, shown)
     body = [*draft.setup, statement]
-    if re.search(r"\bt\b", "\n".join(body)):
-        body.insert(0, f"const auto t = {draft.pick(vocabulary.TENSORS)};")
-    if draft.chance(0.35):
+    if draft.chance(0.45):
         number = draft.fresh("number")
         if draft.chance(0.5):
             draft.late.append(f"static const long {number} = {literal(draft)};")
@@ -151,12 +152,18 @@ def _write_probe(draft):
         shown += f' + " " + std::to_string({number})'
     definition, call = _FUNCTIONS[draft.pick_kind("function", _FUNCTIONS)]
     name, probe = draft.fresh("compute"), draft.fresh("probe")
-    draft.late.append(inside(draft.scope, fill(definition, name=name, body="\n  ".join(body))))
-    call = "::".join([*draft.scope, fill(call, name=name)])
-    draft.late.append(
-        f"static std::string {probe}() {{\n  const auto value = {call};\n  return {shown};\n}}"
+    definition = fill(
+        definition, name=name, parameter="const at::Tensor& t", body="\n  ".join(body)
     )
-    return probe
+    draft.late.append(inside(draft.scope, definition))
+    caller = [
+        f"static std::string {probe}() {{",
+        f"const auto t = {draft.pick(vocabulary.TENSORS)};",
+        *draft.decoys,
+        f"const auto value = {'::'.join([*draft.scope, fill(call, name=name)])}(t);",
+        f"return {shown};",
+    ]
+    return probe, "\n  ".join(caller) + "\n}\n"
 
 
 def _place(program, draft, text):
@@ -178,13 +185,14 @@ def generate(seed, opening=None):
     program, probes = Program(seed, opening or drawn), []
     for letter in "abc"[: random.choice((1, 2, 2, 3))]:
         draft = Draft(random, program.opening, f"{program.name}{letter}")
-        probes.append(_write_probe(draft))
+        probe, caller = _write_probe(draft)
+        probes.append(probe)
         early, late = ("".join(f"{each}\n" for each in part) for part in (draft.early, draft.late))
         if early and draft.chance(0.4):
             draft.kinds.append("before torch")
             program.before += _place(program, draft, _EARLY_INCLUDES + early)
             early = ""
-        program.after += _place(program, draft, early + late)
+        program.after += _place(program, draft, early + late) + caller
         program.kinds.append(draft.kinds)
     program.opening_text = _place(program, draft, program.opening.text)
     program.after += fill(_ENTRY, entry=program.entry, probes=", ".join(probes))

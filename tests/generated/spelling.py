@@ -38,8 +38,8 @@ def spell(draft, name):
 def qualify(draft, source, name):
     """A way to call `source::name` through a chain of other namespaces."""
     name = spell(draft, name)
-    for _ in range(draft.pick((0, 0, 1, 1, 2, 3))):
-        declaration, qualifier = _HOPS[draft.pick_kind("route", _HOPS)]
+    for _ in range(draft.pick((0, 1, 1, 2, 2, 3))):
+        declaration, qualifier = _HOPS[draft.pick_kind("route", ["alias", "directive", *_HOPS])]
         new = draft.fresh("space")
         draft.late.append(fill(declaration, new=new, source=source, name=name))
         source = fill(qualifier, new=new)

@@ -26,7 +26,39 @@ FACTORIES = {
 UNARY_OPERATORS = ("relu", "sigmoid", "neg", "mish", "silu", "frac", "rsqrt", "sinc", "selu")
 
 # Functions that argument-dependent lookup finds for some of the values below and not for others.
-ASSOCIATED_FUNCTIONS = ["numel", "is_floating_point", "is_signed", "mean", "flatten", "clone", "isfinite", "abs", "exp", "sqrt", "conj", "toString", "elementSize", "isFloatingType", "isComplexType", "isQIntType", "DeviceTypeName", "isValidDeviceType", "toRealValueType", "scalarTypeToTypeMeta", "typeMetaToScalarType", "backendToDeviceType", "isSparse", "multiply_integers", "sum_integers", "hash_value", "get_hash", "swap", "begin", "size", "to_string"]
+ASSOCIATED_FUNCTIONS = [
+    "numel",
+    "is_floating_point",
+    "is_signed",
+    "mean",
+    "flatten",
+    "clone",
+    "isfinite",
+    "abs",
+    "exp",
+    "sqrt",
+    "conj",
+    "toString",
+    "elementSize",
+    "isFloatingType",
+    "isComplexType",
+    "isQIntType",
+    "DeviceTypeName",
+    "isValidDeviceType",
+    "toRealValueType",
+    "scalarTypeToTypeMeta",
+    "typeMetaToScalarType",
+    "backendToDeviceType",
+    "isSparse",
+    "multiply_integers",
+    "sum_integers",
+    "hash_value",
+    "get_hash",
+    "swap",
+    "begin",
+    "size",
+    "to_string",
+]
 
 # Values that print the same text in every process. Most have a type that the text does not name.
 PRINTABLE_VALUES = (
@@ -105,8 +137,31 @@ POINTERS = (
 
 # The namespace that declares each, if the umbrella header has it at all.
 CLASSES = {
-    "c10": ["Stream", "IValue", "SymFloat", "Storage", "Symbol", "FunctionSchema", "Dispatcher", "InferenceMode", "DeviceGuard", "GradMode", "OperatorName", "ClassType", "TensorType", "Argument", "Error"],
-    "at": ["Generator", "TensorGeometry", "Context", "RecordFunction", "OptionalTensorRef", "DimVector"],
+    "c10": [
+        "Stream",
+        "IValue",
+        "SymFloat",
+        "Storage",
+        "Symbol",
+        "FunctionSchema",
+        "Dispatcher",
+        "InferenceMode",
+        "DeviceGuard",
+        "GradMode",
+        "OperatorName",
+        "ClassType",
+        "TensorType",
+        "Argument",
+        "Error",
+    ],
+    "at": [
+        "Generator",
+        "TensorGeometry",
+        "Context",
+        "RecordFunction",
+        "OptionalTensorRef",
+        "DimVector",
+    ],
     "torch": ["Library", "CustomClassHolder", "CppFunction", "Dtype"],
 }
 CONSTANTS = {

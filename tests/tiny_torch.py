@@ -29,3 +29,26 @@ def arguments(work, expression):
 def build(work, expression, *more):
     report = work.build(*arguments(work, expression), *more, env={"PYTHONPATH": "site"})
     return report, report["sources"][0]
+
+
+def write_operators(work, *names):
+    """Generated headers in torch's style, and the two lists of them, which this gives."""
+    root = "site/torch/include/ATen"
+    for name in names:
+        work.write(f"{root}/ops/{name}_ops.h", "#pragma once\n")
+        work.write(
+            f"{root}/ops/{name}.h",
+            f"#pragma once\n#include <ATen/ops/{name}_ops.h>\n"
+            f"namespace at {{\ninline int {name}(int x) {{ return 2 * x; }}\n}}\n",
+        )
+        work.write(
+            f"{root}/ops/{name}_native.h",
+            f"namespace at::native {{\ninline int {name}_cpu(int x) {{ return 3 * x; }}\n}}\n",
+        )
+    lists = {
+        f"ATen/{listing}": "".join(f"#include <ATen/ops/{each}{ending}.h>\n" for each in names)
+        for listing, ending in (("Functions.h", ""), ("NativeFunctions.h", "_native"))
+    }
+    for listing, text in lists.items():
+        work.write(f"site/torch/include/{listing}", text)
+    return lists

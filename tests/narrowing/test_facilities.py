@@ -5,7 +5,11 @@ import subprocess
 
 import pytest
 
-from gpubuild.filters.narrow import narrow
+from gpubuild.backends.preprocess import standard_library_dirs
+from gpubuild.engine.store import Store
+from gpubuild.filters.narrow import Settings, narrow
+from gpubuild.filters.torch_layout import examine
+from gpubuild.probe.host import probe_host
 
 USES = {
     "ranges": "auto x = std::views::iota(1, 4);",
@@ -36,17 +40,22 @@ def narrowed(folder, torchs, users, first=""):
     root.mkdir()
     (root / "unused.h").write_text("namespace at { struct Unused {}; }\n")
     includes = "".join(f"#include <{name}>\n" for name in [*USES, "ostream", "unused.h"])
-    (root / "all.h").write_text(f"{includes}namespace at {{ struct Used {{}}; {torchs} }}\n")
+    (root / "all.h").write_text(
+        f"{includes}namespace at {{ struct Used {{}}; namespace {{ {torchs} }} }}\n"
+    )
     (folder / "a.cpp").write_text(f"{first}\n#include <all.h>\nat::Used used;\n{users}\n")
     text = subprocess.check_output([*COMPILER, f"-I{root}", "-E", folder / "a.cpp"], text=True)
-    text, _ = narrow(text, str(root), [], for_device=False, empty_bodies=True)
+    with Store.temporary() as store:
+        compiler = probe_host(COMPILER[:1], store)
+    standard = standard_library_dirs(compiler)
+    text, _ = narrow(text, Settings(examine(str(root), False), standard, compiler.include_dirs))
     check = [*COMPILER, "-fsyntax-only", "-x", "c++-cpp-output", "-"]
     subprocess.run(check, input=text, text=True, check=True)
     return " ".join(text.split())
 
 
 def test_what_nothing_names_is_left_out(tmp_path):
-    text = narrowed(tmp_path, "std::queue<int> waiting;", "std::bitset<3> bits;")
+    text = narrowed(tmp_path, "std::queue<int> waiting{};", "std::bitset<3> bits;")
     assert all(f"class {name} " in text for name in ("queue", "deque", "bitset"))
     gone = ("class basic_regex", "class gslice ", "iota_view", "__cyl_bessel_j", "class multimap ")
     assert [each for each in gone if each in text] == []

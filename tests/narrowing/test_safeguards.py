@@ -1,5 +1,8 @@
 """The fallbacks, on a miniature torch whose headers are written to defeat the narrowing."""
 
+import json
+import shutil
+
 import pytest
 from tiny_torch import arguments, build, write_torch
 
@@ -7,30 +10,17 @@ from support import ran
 
 HEADERS = {
     "core.h": """
+        #include <iterator>
         namespace at {
         struct Tensor { int value; };
-        int defined_later();
-        inline int uses_later() { return defined_later(); }
         template <class T> struct Traits { static constexpr int size = 1; };
         }
     """,
-    "unused.h": "namespace at { inline int unused() { return 5; } }",
-    "later.h": "namespace at { inline int defined_later() { return 7; } }",
     "traits.h": "namespace at { template <> struct Traits<Tensor> { enum { size = 2 }; }; }",
     "register.h": "extern int registered; static const int made = [] { return ++registered; }();",
-    # Narrowing does not follow a function that is passed by its bare name.
-    "bare.h": """
-        namespace at { inline int target() { return 3; } }
-    """,
-    "passes.h": "namespace at { inline int passes() { int (*f)() = target; return f(); } }",
-    "outer.h": "inline int pick() { return 1; }",
-    "inner.h": "namespace at { inline int pick() { return 2; } }",
-    "picks.h": """
-        namespace at { inline int picks() { int (*f)() = pick; return f(); } }
-    """,
-    "costly.h": "namespace at { struct Costly { int value = 9; }; }",
     "bodies.h": """
         namespace at {
+        struct Costly { int value = 9; };
         struct Base {
           virtual int inherited() { return 40; }
           virtual ~Base() = default;
@@ -43,13 +33,25 @@ HEADERS = {
             return Costly().value + argument;
         #pragma GCC diagnostic pop
           }
-          void push_front(int value) { state.sum += value; }
+          // Only the standard library calls these, so they are guessed to be unused.
+          void push_front(int value) { Guard guard; state.sum += value; }
           int line() const { return __builtin_LINE(); }
           union State { int sum; State() : sum{1} {} } state;
+          struct Guard { ~Guard() { ++registered; } };
+        };
+        struct Item { Item(int given) : value(given) {} int value; };
+        struct Items {
+          using value_type = Item;
+          constexpr void push_front(const Item& item) { last = item.value; }
+          int last = 0;
         };
         }
     """,
+    "hidden.h": "",
 }
+INSERTS = "[] { at::Queue q; *std::front_inserter(q) = 5; return q.state.sum; }()"
+CLANG = shutil.which("clang++-16") or shutil.which("clang++")
+SITE = {"PYTHONPATH": "site"}
 
 
 @pytest.fixture
@@ -57,73 +59,145 @@ def tiny(work):
     return write_torch(work, HEADERS)
 
 
-def test_specialisations_and_static_objects_of_unnamed_headers_stay(tiny):
+def statuses(report):
+    return [step["status"] for step in ran(report, "compile") if step["source"] == "m.cpp"]
+
+
+def failed_build(tiny, expression, *more):
+    env = {**SITE, "GPUBUILD_REPORT": "failed.json"}
+    done = tiny.gpubuild(*arguments(tiny, expression), *more, env=env, status=1)
+    return done.stderr, statuses(json.loads((tiny.root / "failed.json").read_text()))
+
+
+def test_specialisations_and_static_objects_that_nothing_names_stay(tiny):
     _, source = build(tiny, "at::Traits<at::Tensor>::size * 10 + registered")
     assert source["narrowed"]
     assert tiny.call("m.so") == 21
 
 
-def test_a_failed_narrow_compile_is_built_as_written_silently_and_remembered(tiny):
-    done = tiny.gpubuild(*arguments(tiny, "at::passes()"), env={"PYTHONPATH": "site"})
-    assert "error" not in done.stderr
-    assert tiny.call("m.so") == 3
-    report, source = build(tiny, "at::passes() + 1")
-    assert not source["narrowed"] and "compile failed" in source["reason"]
-    assert [step["status"] for step in ran(report, "compile")] == ["ran"]
-    assert tiny.call("m.so") == 4
-
-
-def test_a_symbol_left_unresolved_is_built_as_written(tiny):
-    _, source = build(tiny, "at::uses_later()")
-    assert not source["narrowed"] and "defined_later" in source["reason"]
-    assert tiny.call("m.so") == 7
-    assert not ran(build(tiny, "at::uses_later()")[0])
-
-
-def test_a_users_error_is_shown_as_the_build_as_written_gives_it(tiny):
-    failed = tiny.gpubuild(
-        *arguments(tiny, "at::passes() + oops"), env={"PYTHONPATH": "site"}, status=1
-    )
-    assert "oops" in failed.stderr and "target" not in failed.stderr
-
-
-def test_an_untested_torch_is_built_as_written_with_a_note(tiny):
-    tiny.write("site/torch/version.py", "__version__ = '2.99.0'")
-    report, source = build(tiny, "at::unused()")
-    assert not source["narrowed"]
-    assert any("2.99.0" in note for note in report["notes"])
-
-
-def test_verify_notices_a_call_that_went_elsewhere(tiny):
-    command = (*arguments(tiny, "at::picks() + pick()"), "--verify")
-    failed = tiny.gpubuild(*command, env={"PYTHONPATH": "site"}, status=1)
-    assert "compiles differently" in failed.stderr and "pick" in failed.stderr
-    assert not (tiny.root / "m.so").exists()
-
-
-def test_an_uncalled_body_goes_with_the_headers_that_only_it_needs(tiny):
+def test_emptied_bodies_move_no_line_and_cause_no_warning(tiny):
     strict = ("--verify", "--", "-Wall", "-Wextra", "-Werror")
-    counts = []
-    for expression, value in (("line()", 16), ("rarely(1)", 10)):
-        _, source = build(tiny, f"at::Queue().{expression}", *strict)
-        assert "unused functions" in source["reason"]
+    for expression, value in (("line()", 18), ("rarely(1)", 10)):
+        report, source = build(tiny, f"at::Queue().{expression}", *strict)
+        assert source["narrowed"] and "failed" not in statuses(report)
         assert tiny.call("m.so") == value
-        counts.append(int(source["reason"].split()[0]))
-    assert counts[1] == counts[0] + 1
 
 
 def test_bodies_that_run_without_being_named_stay(tiny):
     tiny.write("call.cpp", 'extern "C" int call(int (***p)(void*)) { return (**p)(p); }')
     expression = "[] { int call(void*); at::Derived d; return call(&d) + at::Queue().state.sum; }()"
     report, _ = build(tiny, expression, "call.cpp")
-    assert any("unused functions" in source["reason"] for source in report["sources"])
+    assert statuses(report) == ["ran"]
     assert tiny.call("m.so") == 41
 
 
-@pytest.mark.parametrize("flags", [(), ("--", "-O0"), ("--", "-flto")])
-def test_a_body_that_was_wrongly_thought_unused_comes_back(tiny, flags):
-    tiny.write("site/torch/include/core.h", "#include <iterator>\n" + HEADERS["core.h"])
-    expression = "[] { at::Queue q; *std::front_inserter(q) = 5; return q.state.sum; }()"
-    _, source = build(tiny, expression, *flags)
-    assert source["narrowed"] and "unused functions" not in source["reason"]
+@pytest.mark.parametrize(
+    ("compiler", "flags", "first_time"),
+    [
+        ("g++", "-O0", ["failed", "ran"]),
+        ("g++", "-O3", ["failed", "ran"]),
+        ("g++", "-flto", ["ran"]),
+        pytest.param(
+            CLANG, "-O2", ["failed", "ran"], marks=pytest.mark.skipif(not CLANG, reason="no clang")
+        ),
+    ],
+)
+def test_a_body_that_was_wrongly_thought_unused_comes_back(
+    tiny, monkeypatch, compiler, flags, first_time
+):
+    monkeypatch.setenv("CXX", compiler)
+    report, source = build(tiny, INSERTS, "--", flags)
+    assert source["narrowed"] and statuses(report) == first_time
     assert tiny.call("m.so") == 6
+    # The next edit does not pay twice.
+    assert statuses(build(tiny, f"{INSERTS} + 1", "--", flags)[0]) == ["ran"]
+    assert tiny.call("m.so") == 7
+
+
+def test_each_object_is_checked_for_a_trap_that_the_compiler_lets_pass(tiny, monkeypatch):
+    deaf = tiny.write(
+        "deaf-g++",
+        """\
+        #!/bin/sh
+        [ -f unit.ii ] && sed -i 's/, error("left out")//' unit.ii
+        exec g++ "$@"
+        """,
+    )
+    deaf.chmod(0o755)
+    monkeypatch.setenv("CXX", str(deaf))
+    arguments(tiny, INSERTS)
+    command = ("compile", "m.cpp", "--binding", "torch", "--emit", "obj", "-o", "m.o")
+    assert statuses(tiny.build(*command, env=SITE)) == ["ran", "ran"]
+    tiny.run("g++", "-shared", "m.o", "-o", "m.so")
+    assert tiny.call("m.so") == 6
+
+
+def test_a_constructor_that_was_wrongly_thought_unused_comes_back(tiny):
+    expression = "[] { at::Items i; *std::front_inserter(i) = 5; return i.last; }()"
+    report, source = build(tiny, expression)
+    assert source["narrowed"] and statuses(report) == ["ran", "ran"]
+    assert tiny.call("m.so") == 5
+
+
+def test_a_lost_definition_is_built_as_written_and_remembered_for_those_flags(tiny):
+    tiny.write(
+        "site/torch/include/hidden.h",
+        """
+        namespace at {
+        template <class T> struct Whole { int unnamed() { return 7; } };
+        extern template struct Whole<int>;
+        }
+        """,
+    )
+    # An explicit instantiation emits members that its own source never names.
+    tiny.write("other.cpp", "#include <torch/extension.h>\ntemplate struct at::Whole<int>;\n")
+    call, more = "at::Whole<int>().unnamed()", ("other.cpp", "--", "-O0")
+    _, source = build(tiny, call, *more)
+    assert not source["narrowed"] and "unnamed" in source["reason"]
+    assert tiny.call("m.so") == 7
+    assert statuses(build(tiny, f"{call} + 1", *more)[0]) == ["ran"]
+    assert tiny.call("m.so") == 8
+    assert statuses(build(tiny, f"{call} + 2", *more, "-DOTHER")[0]) == ["ran", "ran"]
+
+
+def test_a_symbol_that_is_lacking_anyway_does_not_end_narrowing(tiny):
+    tiny.write("site/torch/include/hidden.h", "namespace at { int from_another_module(); }")
+    assert statuses(build(tiny, "at::from_another_module()")[0]) == ["ran", "ran"]
+    report, source = build(tiny, "at::from_another_module() + 1")
+    assert source["narrowed"] and statuses(report) == ["ran"]
+
+
+@pytest.mark.parametrize("mistake", ["at::Tensor().valeu", "oops", "at::Queue().rarely()", "1 +"])
+def test_a_users_mistake_is_shown_after_one_compile(tiny, mistake):
+    message, compiles = failed_build(tiny, mistake)
+    assert compiles == ["failed"]
+    assert "m.cpp:3:" in message and f"return {mistake};" in message
+
+
+def test_an_error_that_could_be_narrowings_gets_one_plain_compile(tiny):
+    tiny.write("site/torch/include/hidden.h", "template <class T> int f() { return T::absent; }")
+    message, compiles = failed_build(tiny, "f<int>()")
+    assert compiles == ["failed", "failed"] and "absent" in message
+
+
+def test_an_error_about_a_name_that_was_left_out_is_not_blamed_on_the_user(tiny):
+    tiny.write("site/torch/include/hidden.h", "#include <bitset>\n")
+    report, source = build(tiny, "std::_Base_bitset<1>(3)._M_w")
+    assert not source["narrowed"] and statuses(report) == ["failed", "ran"]
+    assert tiny.call("m.so") == 3
+
+
+def test_a_newer_torch_is_narrowed_if_its_headers_pass_and_doctor_says_which(tiny):
+    def doctor():
+        done = tiny.gpubuild(
+            "doctor", "--json", env=SITE | {"GPUBUILD_BACKEND": "cpu"}, status=None
+        )
+        return json.loads(done.stdout)["torch"]["narrowing"]
+
+    tiny.write("site/torch/version.py", "__version__ = '2.99.0'")
+    assert build(tiny, "at::Tensor{3}.value")[1]["narrowed"] and doctor().startswith("on")
+    tiny.write("site/torch/include/c10/new.h", "#pragma once\nimport c10.core;\n")
+    report, source = build(tiny, "at::Tensor{3}.value")
+    assert not source["narrowed"] and tiny.call("m.so") == 3
+    assert any("2.99.0" in note and "c10/new.h" in note for note in report["notes"])
+    assert doctor().startswith("off") and "modules" in doctor()

@@ -78,7 +78,7 @@ def _narrowed(
         os.pathsep.join([*narrowing.system_dirs, *compiler.include_dirs]),
         # A device pass is the same either way, and so is found in the cache by a second attempt.
         "used" if narrowing.empties_bodies or for_device else "all",
-        os.pathsep.join(_standard_library(compiler.include_dirs)),
+        os.pathsep.join(standard_library_dirs(compiler)),
         "device" if for_device else "host",
         f"{SCRATCH}/{TEXT}",
         f"{SCRATCH}/{NARROWING_REPORT}",
@@ -95,11 +95,11 @@ def _narrowed(
     ]
 
 
-def _standard_library(compilers_own: tuple[str, ...]) -> list[str]:
+def standard_library_dirs(compiler: HostCompiler) -> list[str]:
     """The folders of the C++ library, among those that the compiler searches unasked."""
     return [
         folder
-        for folder in compilers_own
+        for folder in compiler.include_dirs
         if any(os.path.isfile(f"{folder}/{name}") for name in ("cstddef", "bits/c++config.h"))
     ]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
 from dataclasses import dataclass
@@ -26,16 +28,23 @@ class HeaderCheck:
     operators_problem: str  # why the preprocessor has to read every operator's header, if so
 
 
+def _state(root: str) -> object:
+    """It changes when torch is installed anew, or when a header that may go unread is edited."""
+    watched = ("", *torch_layout.FOLDERS, *torch_layout.OPERATOR_LISTS)
+    newest = 0
+    with contextlib.suppress(OSError), os.scandir(f"{root}/{torch_layout.OPERATORS}") as headers:
+        newest = max((each.stat().st_ctime_ns for each in headers), default=0)
+    return newest, [signature(os.path.join(root, name)) for name in watched]
+
+
+@functools.lru_cache(maxsize=1)
 def check_headers(machine: Machine) -> HeaderCheck:
     """It reads some thousands of headers, once for each installation."""
     torch, store = machine.require_torch(), machine.store
     root = torch.include_dirs[0]
     package = None if torch.has_header("pybind11") else machine.python.find_package("pybind11")
     more = [str(package / "include/pybind11")] if package else []
-    # An installer replaces files, which changes the folders that hold them.
-    watched = ("", torch_layout.OPERATORS, *torch_layout.FOLDERS, *torch_layout.OPERATOR_LISTS)
-    state = [signature(os.path.join(root, name)) for name in watched]
-    key = fingerprint("torch's layout", code_identity(), torch.version, root, more, state)
+    key = fingerprint("torch's layout", code_identity(), torch.version, root, more, _state(root))
     if record := store.load(key):
         check = HeaderCheck(Blob(*record[0]), *record[1:])
         if store.has(check.layout):

@@ -16,7 +16,7 @@ _ERROR = re.compile(
         error:\ (?P<message>.*)""",
     re.X,
 )
-# A warning that a flag made an error. Comments and macros excuse some, and preprocessing drops them.
+# A warning that a flag made an error. Comments and macros excuse some, but not once preprocessed.
 _PROMOTED_WARNING = re.compile(r"\[-[Wf][^\]]*\]$")
 _QUOTED = re.compile(r"['\"\u2018](.*?)['\"\u2019]")
 

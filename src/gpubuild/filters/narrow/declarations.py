@@ -55,6 +55,7 @@ _SECOND_DECLARATOR = re.compile(r"\s*(?:\(|\[(?!\[))")
 # `T name` or `T& name` can only be a parameter, never the argument of a constructor.
 _CERTAINLY_A_PARAMETER = re.compile(r"\s*(?:$|void\s*$|[\w:]+(?:<.*>)?[&*]*\s+[&*]*\w)", re.S)
 _NOT_A_TYPE = {"static", "inline", "constexpr", "consteval", "explicit", "virtual", "friend"}
+_QUALIFIERS_OF_A_TYPE = {"const", "volatile", "mutable", "typename", "struct", "class"}
 
 
 class _Name(NamedTuple):
@@ -255,7 +256,9 @@ class Declaration:
             self.kind = VARIABLE
             return
         self._read_parameters(rest, 0)
-        if not self.specifiers <= _NOT_A_TYPE:
+        if self.parameters.lstrip().startswith(("*", "&")):
+            raise Unreadable  # `unsigned int (*pointer);`
+        if self.specifiers - _NOT_A_TYPE - _QUALIFIERS_OF_A_TYPE:
             self.kind = FUNCTION
             if self._could_be_an_object(outline):
                 raise Unreadable

@@ -35,13 +35,7 @@ def acts_by_being_there(declaration: Declaration, index: Index) -> bool:
     if kind == UNKNOWN or ("((" in head and _EMITTED_ANYWAY.search(head)):
         return True
     if kind == CLASS:
-        body = declaration.body
-        may_act = ("inline" in body and "static" in body) or _EMITTED_ANYWAY.search(body)
-        return bool(may_act) and any(
-            acts_by_being_there(each, index)
-            for each in declaration.members
-            if each.kind != UNKNOWN or "inline" in each.head
-        )
+        return _class_acts(declaration, index)
     if kind == VARIABLE:
         return _variable_acts(declaration, index)
     if kind in (FUNCTION, OPERATOR, CONSTRUCTOR) and not declaration.parent:
@@ -52,13 +46,22 @@ def acts_by_being_there(declaration: Declaration, index: Index) -> bool:
 
 
 def is_emitted_unoptimised(declaration: Declaration) -> bool:
-    """Without optimisation, gcc emits a source's own functions and objects though none uses them."""
+    """At -O0, gcc emits `static` functions and objects though nothing uses them."""
     specifiers = declaration.specifiers
     if declaration.parent or declaration.is_templated or specifiers & {"inline", "constexpr"}:
         return False
     if declaration.kind == VARIABLE:
         return "extern" not in specifiers
     return declaration.is_function and declaration.has_body
+
+
+def _class_acts(definition: Declaration, index: Index) -> bool:
+    """It can through a `static inline` data member, or a function with such an attribute."""
+    body = definition.body
+    if not (("inline" in body and "static" in body) or _EMITTED_ANYWAY.search(body)):
+        return False
+    suspects = (m for m in definition.members if m.kind != UNKNOWN or "inline" in m.head)
+    return any(acts_by_being_there(each, index) for each in suspects)
 
 
 def _variable_acts(variable: Declaration, index: Index) -> bool:

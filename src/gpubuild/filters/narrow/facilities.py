@@ -97,7 +97,7 @@ def _words_of(files: Iterable[File]) -> set[str]:
 def drop_unused_facilities(
     origins: Origins, foreign_words: set[str], users_words: set[str]
 ) -> set[str]:
-    """Call it once torch's headers have been cut. It gives the words of what stays of the library."""
+    """Call it once torch's headers have been cut. It gives the words that the library keeps."""
     present = set(origins.standard.values())
     owners = {
         name: facility

@@ -5,12 +5,21 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from gpubuild.filters.narrow.declarations import ALIAS, CLASS, ENUM, FORWARD, UNKNOWN, Declaration
-from gpubuild.filters.narrow.lexing import IDENTIFIER, without_attributes
+from gpubuild.filters.narrow.declarations import (
+    ALIAS,
+    CLASS,
+    ENUM,
+    FORWARD,
+    UNKNOWN,
+    VARIABLE,
+    Declaration,
+)
+from gpubuild.filters.narrow.lexing import IDENTIFIER, without_attributes, words
 from gpubuild.filters.narrow.statements import Statement, statements
 
 # In the code, this stands where a header that is not torch's was included. It counts as a blank.
 FOREIGN_TEXT = "\f"
+_TYPES = (CLASS, ENUM, FORWARD)
 
 
 class Index:
@@ -33,9 +42,9 @@ class Index:
             for name in declaration.names:
                 self.by_name[name].append(declaration)
         self._classes = {
-            name: [d for d in found if d.kind in (CLASS, ENUM, FORWARD) and d.name == name]
+            name: [each for each in found if each.kind in _TYPES]
             for name, found in self.by_name.items()
-            if not any(each.kind == ALIAS and not _renames_nothing(each) for each in found)
+            if not any(_could_stand_for_anything(name, each) for each in found)
         }
 
     def _add(
@@ -65,11 +74,15 @@ class Index:
             self._add(statement.block, (*namespace, *names), path)
 
     def classes(self, name: str) -> list[Declaration]:
-        """The definitions of the class or enum of this name, or none if it can be another type."""
+        """The classes and enums of this name, or none if the name can mean something else."""
         return self._classes.get(name, [])
 
 
-def _renames_nothing(alias: Declaration) -> bool:
-    """As `using Tensor = at::Tensor;`, which only brings a class into another namespace."""
-    target = re.fullmatch(r"\s*(?:::)?(?:\w+::)+(\w+)\s*", alias.rest)
-    return bool(target and target[1] == alias.name)
+def _could_stand_for_anything(name: str, declaration: Declaration) -> bool:
+    """An alias or a constant can be gone while the type or the value that it stood for is not."""
+    if declaration.kind == ALIAS:
+        # `using Tensor = at::Tensor;` only brings a class into another namespace.
+        target = re.fullmatch(r"\s*(?:::)?(?:\w+::)+(\w+)\s*", declaration.rest)
+        return not target or target[1] != name
+    is_enumerator = declaration.kind == ENUM and name in words(declaration.body)
+    return is_enumerator or declaration.kind == VARIABLE

@@ -95,13 +95,17 @@ def _in_operand(parameter: str, declaration: Declaration, index: Index) -> set[s
         return set()
     is_deduced = not (declaration.template_parameters or set()).isdisjoint(found.arguments)
     takes_no_temporary = found.decoration == "&" and not found.is_const
-    if is_deduced or takes_no_temporary or not any(map(_converts, index.classes(found.name))):
+    if (
+        is_deduced
+        or takes_no_temporary
+        or not any(map(converts_implicitly, index.classes(found.name)))
+    ):
         return {found.name, *_in_arguments(found.arguments, declaration, index)}
     return set()
 
 
 @functools.cache
-def _converts(definition: Declaration) -> bool:
+def converts_implicitly(definition: Declaration) -> bool:
     """Whether a value of another type could turn into this class with no cast."""
     for member in definition.members if definition.kind == CLASS else ():
         if member.kind == UNKNOWN and definition.name in words(member.head):

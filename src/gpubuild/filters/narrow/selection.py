@@ -44,7 +44,7 @@ class Selection:
         self._reach = reach
         self.spelled: set[str] = set()
         self.spelled_by_torch: set[str] = set()
-        self.opened = {"", "std"}  # the namespaces that code can look into; one has no name
+        self.opened = {""}  # the namespaces that code can look into, as it can an unnamed one
         self.kept: set[Declaration] = set()
         self.emptied: set[Declaration] = set()
         self._waiting: dict[str, list[Declaration]] = defaultdict(list)
@@ -95,7 +95,9 @@ class Selection:
 
     def _lacking(self, declaration: Declaration) -> Iterator[str]:
         """The words besides its name without which no code can come to use it."""
-        yield from (name for name in declaration.namespace if name not in self.opened)
+        # The standard library does look into its own namespaces.
+        if not "".join(declaration.namespace[:1]).startswith(("std", "__")):
+            yield from (name for name in declaration.namespace if name not in self.opened)
         classes = {declaration.owner} if self._index.classes(declaration.owner) else set()
         if declaration.arguments or declaration.kind == OPERATOR:
             classes |= needed_classes(declaration, self._index)
@@ -112,7 +114,7 @@ class Selection:
             self._spell(words(declaration.head))
             for member in declaration.members:
                 acts = member.kind != UNKNOWN and acts_by_being_there(member, self._index)
-                if _is_reached_by_name_only(member) and not acts:
+                if is_reached_by_name_only(member) and not acts:
                     self._await_name(member)
                 else:
                     self._keep(member, acts)
@@ -128,7 +130,7 @@ class Selection:
         return self._reach is not None and is_only_host_code(function)
 
 
-def _is_reached_by_name_only(member: Declaration) -> bool:
+def is_reached_by_name_only(member: Declaration) -> bool:
     """Whether its class is the same without it, in layout, conversions and virtual calls."""
     if member.kind == FUNCTION:
         return "virtual" not in member.specifiers

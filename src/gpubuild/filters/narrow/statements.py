@@ -11,7 +11,7 @@ from gpubuild.filters.narrow.lexing import Unreadable, after_group, without_attr
 _STOP = re.compile(r"[{};]")
 _ACCESS = re.compile(r"(?:\s*(?:public|private|protected)\s*:)*")
 _LABELS_ONLY = re.compile(r"(?:\s*(?:public|private|protected)\s*:)*\s*")
-# The head of a block of declarations: `inline namespace v2`, or `extern "C"` with its string masked.
+# The head of a block of declarations: `inline namespace v2`, or a masked `extern "C"`.
 _BLOCK = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[^=]*|extern\s*)$")
 # What shows that a statement goes on after a closing brace, since none begins like this.
 _CONTINUATION = re.compile(r"\s*(?:[-;,{(.<>)&|+*/?=]|catch\b)")

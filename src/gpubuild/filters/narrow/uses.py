@@ -37,7 +37,7 @@ _USE = re.compile(
 )
 _ON_OBJECT = (".", "->", ">::")
 # The last word of `const Tensor& self` or `int dim = 0`.
-PARAMETER_NAME = re.compile(r"(?<=[ &*])[a-z_]\w*(?=\s*(?:[,=]|$))")
+PARAMETER_NAME = re.compile(r"(?:(?<=[\w>&*] )|(?<=[&*]))(?<!const )\w+(?=\s*(?:[,=]|$))")
 _ARGUMENTS = re.compile(r"<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>")
 _USING_NAMESPACE = re.compile(r"using namespace [\w:]*?(\w+);")
 # A call with no qualifier also looks where the types of its arguments are, which is mostly here.

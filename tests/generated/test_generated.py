@@ -9,7 +9,7 @@ from generated.programs import PROBE_END, generate
 from generated.reference import find_compiler
 from generated.summary import describe, summarise
 
-SEEDS = (0, 1, 2)
+SEEDS = (12, 34, 209)  # lookup through aliases; streaming; a header in a folder named c++
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import fnmatch
+import functools
 import json
 import os
 import re
@@ -28,6 +29,8 @@ from typing import Any
 
 from projects import LARGE_PROJECTS, PROJECTS
 from real_sources import SOURCES, RealSource
+
+from gpubuild.torch import include_paths
 
 UMBRELLA_HEADER = re.compile(r"/(torch/(extension|torch|all|types|script|python)|ATen/ATen)\.h\s")
 LEAST_SHARE_WITHOUT_FALLBACK = 0.9
@@ -60,6 +63,12 @@ class Outcome:
         return "\n    ".join([line, *(each[:240] for each in details if each)])
 
 
+@functools.cache
+def toolkit_options() -> list[str]:
+    """A C++ source gets CUDA's headers from its project's kernels, which it lacks here."""
+    return [f"-I{folder}" for folder in include_paths("cuda", torch_include_dirs=False)]
+
+
 class Build:
     """One source, compiled by itself in a folder of its own."""
 
@@ -72,8 +81,8 @@ class Build:
         source, report = self.source, self.folder / "report.json"
         report.unlink(missing_ok=True)
         command = [sys.executable, "-m", "gpubuild", "compile", source.path, *source.options]
-        # C++ sources need the toolkit's headers too, so they also get the CUDA back end.
-        command += ["--binding", "torch", "--backend", "cuda", "--arch", self.arch, "-j1"]
+        command += [] if source.is_cuda else toolkit_options()
+        command += ["--binding", "torch", "--arch", self.arch, "-j1"]
         command += ["--emit", "obj", "-o", str(self.folder / "unit.o"), "--report", str(report)]
         command += ["--depfile", str(self.folder / "unit.d"), *more]
         command += ["--", *source.device_flags] if source.is_cuda else []

@@ -4,6 +4,7 @@ python clang_ast.py FILE FLAG...
 """
 
 import json
+import re
 import sys
 
 from clang.cindex import CursorKind, Diagnostic, Index, StorageClass
@@ -26,30 +27,37 @@ UNNAMED = {
 }
 
 
-def walk(parent, namespace, is_member):
+def walk(parent, is_member):
     for cursor in parent.get_children():
         kind = cursor.kind
         if kind == CursorKind.NAMESPACE:
-            yield from walk(cursor, [*namespace, cursor.spelling], False)
+            yield from walk(cursor, False)
         elif kind in (CursorKind.LINKAGE_SPEC, CursorKind.FRIEND_DECL):
-            yield from walk(cursor, namespace, is_member)
+            yield from walk(cursor, is_member)
         elif kind.is_declaration() and (cursor.spelling or kind not in UNNAMED):
             if kind not in UNNAMED - {CursorKind.UNEXPOSED_DECL}:
-                yield describe(cursor, namespace, is_member)
+                yield describe(cursor, is_member)
             if kind in CLASSES:
-                yield from walk(cursor, namespace, True)
+                yield from walk(cursor, True)
             elif kind == CursorKind.ENUM_DECL and not cursor.is_scoped_enum():
-                yield from walk(cursor, namespace, is_member)
+                yield from walk(cursor, is_member)
 
 
-def describe(cursor, namespace, is_member):
+def enclosing_namespaces(cursor):
+    """Those that it belongs to, which for `struct a::B {}` are not those that it stands in."""
+    while cursor := cursor.semantic_parent:
+        if cursor.kind == CursorKind.NAMESPACE:
+            yield cursor.spelling
+
+
+def describe(cursor, is_member):
     kind = cursor.kind
     is_variable = kind == CursorKind.VAR_DECL and cursor.is_definition()
     return {
         "offset": cursor.location.offset,
         "kind": kind.name,
-        "name": "" if cursor.is_anonymous() else cursor.spelling,
-        "namespace": namespace,
+        "name": "" if re.search(r"\((unnamed|anonymous) ", cursor.spelling) else cursor.spelling,
+        "namespace": list(enclosing_namespaces(cursor)),
         "is_member": is_member,
         "is_virtual": cursor.is_virtual_method(),
         "converts": kind == CursorKind.CONSTRUCTOR
@@ -57,7 +65,7 @@ def describe(cursor, namespace, is_member):
         and not (cursor.is_copy_constructor() or cursor.is_move_constructor()),
         "is_mutable_global": is_variable
         and not is_member
-        and not cursor.type.is_const_qualified()
+        and not cursor.type.get_canonical().is_const_qualified()
         and cursor.storage_class == StorageClass.NONE,
     }
 
@@ -66,4 +74,4 @@ if __name__ == "__main__":
     unit = Index.create().parse(sys.argv[1], ["-x", "c++", "-w", *sys.argv[2:]])
     if errors := [each for each in unit.diagnostics if each.severity >= Diagnostic.Error]:
         sys.exit(str(errors[0]))
-    json.dump(list(walk(unit.cursor, [], False)), sys.stdout)
+    json.dump(list(walk(unit.cursor, False)), sys.stdout)

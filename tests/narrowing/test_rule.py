@@ -121,7 +121,8 @@ def test_a_users_folder_is_not_the_standard_library_for_its_name(work):
 
 
 def test_what_nothing_spells_goes_and_the_rest_keeps_its_lines(work):
-    written, text = narrowed(work, "at::Tensor tensor; int (*f)() = at::ones; c10::Traits<int> t;")
+    source = "at::Tensor tensor; int (*f)() = at::ones; c10::Traits<int> torch;"
+    written, text = narrowed(work, source)
     gone = ["unnamed", "numel", "Module", "return 13", "Traits<Unrelated>", "const Unrelated&"]
     assert [each for each in gone if each in text] == []
     # Every `ones` in a namespace that can be looked into stays, called or not.

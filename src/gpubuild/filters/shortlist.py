@@ -24,13 +24,13 @@ detach diag diagonal diff dim div div_ divide dropout_ empty empty_like empty_me
 empty_names eq equal erf erfc erfinv exp exp2 expm1 fill fill_ flip floor fmax fmin fmod frexp gcd
 ge gradient greater greater_equal gt histogram hypot imag index inner inverse is_complex
 is_contiguous is_floating_point is_signed isfinite isinf isnan item lcm ldexp le lerp less
-less_equal lgamma linear log log10 log1p log2 logical_and logical_not logical_or lt max maximum
-mean min minimum mode mul mul_ narrow ne neg negative nextafter norm numel ones outer pad
-pin_memory polar positive pow prod put rand random range real reciprocal relu remainder remainder_
-rename requires_grad_ resize result_type round rsqrt scatter select set sign signbit sin sinh size
-slice softmax sort split sqrt square stack std storage_offset stride sub sub_ subtract sum
-sym_is_contiguous sym_numel sym_size sym_storage_offset t t_ take tan tanh threshold threshold_
-tile to trace trunc var view view_as view_copy where zero zeros zeros_like
+less_equal lgamma linear log log10 log1p log2 logical_and logical_not logical_or lt max maximum mean
+min minimum mode mul mul_ narrow ne neg negative nextafter norm numel ones outer pad pin_memory
+polar positive pow prod put rand random range real reciprocal relu remainder remainder_ rename
+requires_grad_ resize result_type round rsqrt scalar_tensor scatter select set sign signbit sin sinh
+size slice softmax sort split sqrt square stack std storage_offset stride sub sub_ subtract sum
+sym_is_contiguous sym_numel sym_size sym_storage_offset t t_ take tan tanh threshold threshold_ tile
+to trace trunc var view view_as view_copy where zero zeros zeros_like
 """
 _MOST_SCANNED = 4 << 20
 

@@ -21,6 +21,7 @@ UNNAMED = {
     CursorKind.TEMPLATE_TYPE_PARAMETER,
     CursorKind.TEMPLATE_NON_TYPE_PARAMETER,
     CursorKind.TEMPLATE_TEMPLATE_PARAMETER,
+    CursorKind.PARM_DECL,  # of a function type among template arguments
     CursorKind.USING_DIRECTIVE,
     CursorKind.STATIC_ASSERT,
     CursorKind.UNEXPOSED_DECL,

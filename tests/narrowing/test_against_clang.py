@@ -62,7 +62,7 @@ def disagreement(ours, theirs, index):
     if re.match(r"operator\b", name):
         if ours.kind != kinds.OPERATOR:
             return "is an operator"
-    elif name not in ours.names and not (name == "" and ours.kind == kinds.ENUM):
+    elif name not in ours.names and (name or theirs["kind"] not in ("ENUM_DECL", "FIELD_DECL")):
         # `struct X` inside another declaration declares X too, and that declaration spells it.
         is_in_passing = theirs["kind"] in ("STRUCT_DECL", "CLASS_DECL") and name in words(ours.head)
         if not is_in_passing or ours.kind in (kinds.CLASS, kinds.FORWARD):
@@ -70,7 +70,8 @@ def disagreement(ours, theirs, index):
     if theirs["kind"] in ("CONSTRUCTOR", "DESTRUCTOR") and ours.kind != kinds.CONSTRUCTOR:
         return "is a constructor"
     qualifiers = words(ours.head) & index.namespaces
-    if not set(ours.namespace) <= {*theirs["namespace"], *qualifiers}:
+    # A member goes with its class, wherever a friend of that class belongs.
+    if not ours.parent and not set(ours.namespace) <= {*theirs["namespace"], *qualifiers}:
         return f"is in {theirs['namespace']}"
     if ours.parent and is_reached_by_name_only(ours):
         if theirs["kind"] == "FIELD_DECL":

@@ -78,8 +78,7 @@ class Build:
 
     def run(self, cache: Path, *more: str) -> dict[str, Any]:
         """gpubuild's report. A run that left none gets one that holds its last words."""
-        source, report = self.source, self.folder / "report.json"
-        report.unlink(missing_ok=True)
+        source, report = self.source, self.folder / f"report{''.join(more)}.json"
         command = [sys.executable, "-m", "gpubuild", "compile", source.path, *source.options]
         command += [] if source.is_cuda else toolkit_options()
         command += ["--binding", "torch", "--arch", self.arch, "-j1"]
@@ -120,7 +119,7 @@ class Build:
 
     def keep_evidence(self, failures: Path) -> None:
         failures.mkdir(parents=True, exist_ok=True)
-        files = [*self.folder.glob("report.json"), *self.folder.glob("gpubuild-verify-*/*")]
+        files = [*self.folder.glob("report*.json"), *self.folder.glob("gpubuild-verify-*/*")]
         name = f"{self.source.name.replace('/', '_')}.tar.xz"
         with tarfile.open(failures / name, "w:xz", preset=2) as archive:
             for file in files:

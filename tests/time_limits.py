@@ -9,7 +9,7 @@ import signal
 import psutil
 import pytest
 
-_LONG_MARKERS = ("slow", "toolchains", "backends", "servers", "projects")
+_LONG_MARKERS = ("slow", "toolchains", "torches", "backends", "servers", "projects")
 _LONG_SECONDS = 2 * 3600
 _UNWINDING_SECONDS = 30
 

@@ -23,18 +23,6 @@ TOOLKITS = {
 }
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "torches: needs other releases of torch (make test-torches)")
-
-
-def pytest_collection_modifyitems(config, items):
-    """They take long, so they run only when asked for by their marker."""
-    if "torches" not in config.option.markexpr:
-        left_out = [item for item in items if item.get_closest_marker("torches")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if not item.get_closest_marker("torches")]
-
-
 @dataclass(frozen=True)
 class Environment:
     name: str

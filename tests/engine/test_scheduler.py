@@ -46,6 +46,27 @@ def test_a_step_alone_has_no_company():
     assert not any("alone" in company for _, company in started)
 
 
+def test_a_failure_to_measure_memory_fails_the_waiting_steps_and_takes_no_slot():
+    readings = [1000, OSError("no /proc")]
+
+    def free_mb():
+        if isinstance(reading := readings.pop(), OSError):
+            raise reading
+        return reading
+
+    async def main():
+        scheduler = Scheduler(1, free_mb)
+
+        async def step():
+            async with scheduler.slot(0, 1):
+                return "ran"
+
+        failed = await asyncio.gather(step(), step(), return_exceptions=True)
+        return [*map(str, failed), await step()]
+
+    assert asyncio.run(asyncio.wait_for(main(), 60)) == ["no /proc", "no /proc", "ran"]
+
+
 def test_cancelled_steps_give_their_slots_back():
     async def main():
         scheduler = Scheduler(1, lambda: 1000)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from table_support import Environment, link_gpubuild, link_packages, project
+from tiny_torch import write_torch
 
 from support import REPOSITORY
 
@@ -14,6 +15,17 @@ pytestmark = pytest.mark.toolchains
 
 USE = "import pk._C; print(pk._C.answer)"
 ABI3 = 'abi3 = "3.10"\n'
+LIMITED_SETUP = """
+    from setuptools import setup
+    from torch.utils.cpp_extension import BuildExtension, CppExtension
+    extension = CppExtension("m", ["m.cpp"], py_limited_api=True)
+    setup(name="m", ext_modules=[extension], cmdclass={"build_ext": BuildExtension})
+"""
+EMPTY_MODULE = """
+    #include <Python.h>
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "m"};
+    PyMODINIT_FUNC PyInit_m() { return PyModule_Create(&definition); }
+"""
 
 
 def python_of(release):
@@ -91,3 +103,24 @@ def test_abi3_on_a_free_threaded_python(work):
     binary = os.path.join("pk", "_C.bin.abi3.so")
     found = json.loads(work.gpubuild("inspect", binary, "--json", env=env, status=None).stdout)
     assert "free-threaded" in str(found["problems"])
+
+
+def test_a_script_that_asks_for_abi3_on_a_free_threaded_python(work, venv_of):
+    python = venv_of("3.14t")
+    work.run(python, "-m", "pip", "install", "setuptools")
+    write_torch(work, {})
+    work.write("site/torch/__init__.py", "")
+    work.write("site/torch/utils/cpp_extension.py", 'min_supported_cpython = "0x030A0000"')
+    work.write("setup.py", LIMITED_SETUP)
+    work.write("m.cpp", EMPTY_MODULE)
+    command = (python, "setup.py", "build_ext", "--inplace")
+    env = {"PYTHONPATH": work.root / "site"}
+    refused = work.gpubuild("run", "--", *command, env=env, status=1)
+    assert "fix: install psutil" in refused.stderr
+    work.run(python, "-m", "pip", "install", "psutil")
+    done = work.gpubuild("run", "--", *command, env=env)
+    assert "m is built without abi3" in done.stderr
+    loading = {"LD_LIBRARY_PATH": work.root / "site/torch/lib"}
+    assert (
+        "cpython-314t" in work.run(python, "-c", "import m; print(m.__file__)", env=loading).stdout
+    )

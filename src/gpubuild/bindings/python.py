@@ -27,14 +27,18 @@ def label_python(context: Context) -> None:
     context.installed[context.machine.python.include_dirs[0]] = "python/include"
 
 
+def without_abi3_note(name: str) -> str:
+    return (
+        f"{name} is built without abi3, for this Python alone:"
+        " a free-threaded Python cannot load modules of that ABI"
+    )
+
+
 def with_possible_abi(extension: Extension, context: Context) -> Extension:
     """Without `abi3` on a free-threaded Python, whose headers refuse it."""
     if not (extension.settings.abi3 and context.machine.python.free_threaded):
         return extension
-    context.note(
-        f"{extension.name} is built without abi3, for this Python alone:"
-        " a free-threaded Python cannot load modules of that ABI"
-    )
+    context.note(without_abi3_note(extension.name))
     return replace(extension, settings=replace(extension.settings, abi3=None))
 
 

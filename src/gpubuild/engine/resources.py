@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+from gpubuild.errors import ToolchainError
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -36,7 +39,14 @@ def usable_cores() -> int:
 
 
 def available_memory_mb() -> int:
-    import psutil
+    try:
+        import psutil
+    except ModuleNotFoundError:
+        # `gpubuild run` lends its own, but a free-threaded Python cannot load that build.
+        raise ToolchainError(
+            f"gpubuild needs psutil, and {sys.executable} does not have it",
+            "install psutil for that Python, or use `gpubuild install`, which fetches it",
+        ) from None
 
     available = int(psutil.virtual_memory().available)
     for group in _cgroups("memory"):

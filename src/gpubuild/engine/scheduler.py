@@ -37,7 +37,7 @@ class Scheduler:
             await admitted
             yield
         finally:
-            if admitted.done() and not admitted.cancelled():
+            if admitted.done() and not admitted.cancelled() and not admitted.exception():
                 self._running -= 1
                 self._reserved_mb -= memory_mb
             self._dispatch_soon()
@@ -50,6 +50,16 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
+        try:
+            self._admit()
+        except Exception as error:
+            # asyncio would only log what a timer raises, and the queue would wait for ever.
+            for *_, admitted in self._waiting:
+                if not admitted.done():
+                    admitted.set_exception(error)
+            self._waiting.clear()
+
+    def _admit(self) -> None:
         free_mb = None
         while self._waiting and self._running < self._jobs:
             _, _, memory_mb, admitted = self._waiting[0]

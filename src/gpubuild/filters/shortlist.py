@@ -17,15 +17,15 @@ FOLDER = "gpubuild-shortlist"
 
 # Operators whose names are also words of the standard library, CUDA, Python or torch's own code.
 _COMMON_WORDS = """
-_backward abs acos acosh add add_ addr addr_ alias all angle any asin asinh atan atan2 atanh
+_backward _conj abs acos acosh add add_ addr addr_ alias all angle any asin asinh atan atan2 atanh
 bitwise_and bitwise_and_ bitwise_not bitwise_or bitwise_or_ bitwise_xor bitwise_xor_ cat ceil clamp
-clone complex concat conj contiguous copy copy_ copysign cos cosh data dequantize dequantize_out
-detach diag diagonal diff dim div div_ divide dropout_ empty empty_like empty_memory_format
-empty_names eq equal erf erfc erfinv exp exp2 expm1 fill fill_ flip floor fmax fmin fmod frexp gcd
-ge gradient greater greater_equal gt histogram hypot imag index inner inverse is_complex
-is_contiguous is_floating_point is_signed isfinite isinf isnan item lcm ldexp le lerp less
-less_equal lgamma linear log log10 log1p log2 logical_and logical_not logical_or lt max maximum mean
-min minimum mode mul mul_ narrow ne neg negative nextafter norm numel ones outer pad pin_memory
+clone complex concat conj conj_physical contiguous copy copy_ copysign cos cosh data dequantize
+dequantize_out detach diag diagonal diff dim div div_ divide dropout_ empty empty_like
+empty_memory_format empty_names eq equal erf erfc erfinv exp exp2 expm1 fill fill_ flip floor fmax
+fmin fmod frexp gcd ge gradient greater greater_equal gt histogram hypot imag index inner inverse
+is_complex is_contiguous is_floating_point is_signed isfinite isinf isnan item lcm ldexp le lerp
+less less_equal lgamma linear log log10 log1p log2 logical_and logical_not logical_or lt max maximum
+mean min minimum mode mul mul_ narrow ne neg negative nextafter norm numel ones outer pad pin_memory
 polar positive pow prod put rand random range real reciprocal relu remainder remainder_ rename
 requires_grad_ resize result_type round rsqrt scalar_tensor scatter select set sign signbit sin sinh
 size slice softmax sort split sqrt square stack std storage_offset stride sub sub_ subtract sum

@@ -8,7 +8,10 @@ from typing import Any
 
 import setuptools
 
+from gpubuild.bindings.python import without_abi3_note
 from gpubuild.bindings.torch import libraries
+from gpubuild.console import say
+from gpubuild.probe.python import find_python
 from gpubuild.torch._paths import include_paths, installed_torch, library_paths
 
 Sources = Iterable[str | os.PathLike[str]]
@@ -20,6 +23,9 @@ def _extension(
     backend: str, name: str, sources: Sources, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> setuptools.Extension:
     torch = installed_torch()
+    if kwargs.get("py_limited_api") and find_python().free_threaded:
+        say(f"gpubuild: note: {without_abi3_note(name)}")
+        kwargs["py_limited_api"] = False
     # Before 2.6 torch links torch_python whatever this says.
     limited_api = kwargs.get("py_limited_api", False) and torch.release >= (2, 6)
     needed = libraries(torch, backend, limited_api)

@@ -100,7 +100,9 @@ class Reach:
             outermost = outermost.parent
             within += [MEMBER + outermost.name] if outermost.parent else []
         if outermost.arguments:
-            within += (arguments := self._uses.classes_in(" ".join(outermost.arguments), outermost))
+            # The traits in an `enable_if` are named by the specialisation, and not by its users.
+            matched = " ".join(each.partition("enable_if")[0] for each in outermost.arguments)
+            within += (arguments := self._uses.classes_in(matched, outermost))
             if arguments and not self._is_torchs_template(outermost):
                 return [arguments]  # a library uses the members of `std::hash<Device>` unseen
         owner = declaration.owner

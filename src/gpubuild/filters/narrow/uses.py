@@ -42,6 +42,7 @@ _ARGUMENTS = re.compile(r"<(?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*>")
 _USING_NAMESPACE = re.compile(r"using namespace [\w:]*?(\w+);")
 # A call with no qualifier also looks where the types of its arguments are, which is mostly here.
 _OF_ARGUMENTS = ("at", "c10")
+_OF_PYBIND11_ARGUMENTS = ("detail",)
 # The standard library and the language use these on any type.
 _CALLED_UNSEEN = {"begin", "end", "swap", "get"}
 _METHODS_CALLED_UNSEEN = _CALLED_UNSEEN | {
@@ -149,6 +150,7 @@ class Uses:
             return
         where = place.namespaces
         if where[1:2] == ("pybind11",):
+            where = (*where, *_OF_PYBIND11_ARGUMENTS) if is_call else where
             is_call = True  # it passes functions by their bare names; in torch those are variables
         elif is_call:
             where = (*where, *_OF_ARGUMENTS)

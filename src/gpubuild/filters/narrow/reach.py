@@ -100,8 +100,7 @@ class Reach:
             outermost = outermost.parent
             within += [MEMBER + outermost.name] if outermost.parent else []
         if outermost.arguments:
-            # The traits in an `enable_if` are named by the specialisation, and not by its users.
-            matched = " ".join(each.partition("enable_if")[0] for each in outermost.arguments)
+            matched = " ".join(map(_without_traits, outermost.arguments))
             within += (arguments := self._uses.classes_in(matched, outermost))
             if arguments and not self._is_torchs_template(outermost):
                 return [arguments]  # a library uses the members of `std::hash<Device>` unseen
@@ -172,10 +171,12 @@ class Reach:
         if not function.parameters or _says_virtual(function):
             return []
         required, has_default, _ = function.parameters.partition("=")
-        required = required.rpartition(",")[0] if has_default else required
+        required = _without_traits(required.rpartition(",")[0] if has_default else required)
         named = operand_classes(required, function, self._index)
         named |= self._index.class_names.intersection(_POINTEE.findall(required))
         named.update(filter(self._is_hard_to_make, _CLASS_TEMPLATE.findall(required)))
+        if function.parent:  # inside `IValue`, `Tag` is its own and not `at::Tag`
+            named -= {each.name for each in function.parent.members if each.kind in (CLASS, ENUM)}
         return [NAME + name for name in named - self._uses.hidden_names(function)]
 
     def _is_hard_to_make(self, name: str) -> bool:
@@ -201,6 +202,11 @@ class Reach:
         for fact in fresh:
             for declaration, condition in self._waiting.pop(fact, ()):
                 self._wait(declaration, condition)
+
+
+def _without_traits(types: str) -> str:
+    """What an `enable_if` tests is named by the declaration, and not by the code that uses it."""
+    return types.partition("enable_if")[0]
 
 
 def _says_virtual(member: Declaration) -> bool:

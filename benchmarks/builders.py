@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 
 import gpubuild
-from gpubuild.probe.cuda import default_toolkit
-from gpubuild.probe.python import find_python
+from gpubuild.backends.cuda.toolkit import default_toolkit
+from gpubuild.machine.python import find_python
 
 NAMES = ("torch", "threads", "ccache", "sccache", "gpubuild")
 

@@ -24,8 +24,8 @@ import builders
 from measure import measure
 from projects import PROJECTS, RealProject
 
-from gpubuild.probe.python import find_python
-from gpubuild.probe.torch import find_torch
+from gpubuild.machine.python import find_python
+from gpubuild.machine.torch import find_torch
 
 CASES = ("cold", "edit", "warm", "moved")
 METRICS = ("wall_seconds", "cpu_seconds", "step_peak_mb")

@@ -4,10 +4,10 @@ import os
 import pytest
 
 from gpubuild.backends.cuda.targets import VARIABLES
-from gpubuild.probe.devices import visible_devices
+from gpubuild.machine.nvidia_gpus import visible_devices
 from support import REPOSITORY, Workspace
 
-pytest_plugins = ["time_limits"]
+pytest_plugins = ["time_limits", "toolkit_fixtures"]
 
 
 @pytest.fixture(autouse=True)

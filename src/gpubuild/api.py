@@ -7,12 +7,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpubuild.config.options import read_options
-from gpubuild.config.switches import Switches
-from gpubuild.console import reporting
-from gpubuild.distribution.inplace import build_in_place
-from gpubuild.distribution.tree import read_tree
 from gpubuild.model import Options
+from gpubuild.model.read_options import read_options
+from gpubuild.pyproject.inplace import build_in_place
+from gpubuild.pyproject.table.source_tree import read_tree
+from gpubuild.pyproject.table.switches import Switches
+from gpubuild.report.console import reporting
 
 
 def _names(given: Sequence[str]) -> Sequence[str]:
@@ -39,6 +39,6 @@ def build(
     with reporting(chosen) as listener:
         if wheel is None:
             return build_in_place(tree, chosen, switches, listener)
-        from gpubuild.distribution.wheel import build_wheel
+        from gpubuild.pyproject.shipping.wheel import build_wheel
 
         return [build_wheel(tree, Path(wheel), chosen, switches, listener, for_shipping=True)]

@@ -7,13 +7,14 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpubuild.config.switches import ConfigSettings, Request, read_config_settings
-from gpubuild.console import reporting, say
-from gpubuild.distribution import packager, sdist, wheel
-from gpubuild.distribution.requirements import build_requirements
-from gpubuild.distribution.tree import Tree, read_tree
 from gpubuild.errors import GpubuildError
 from gpubuild.events import Decision, Event, Listener, Note
+from gpubuild.pyproject.shipping import sdist, wheel
+from gpubuild.pyproject.shipping import setuptools_hooks as packager
+from gpubuild.pyproject.shipping.build_requires import build_requirements
+from gpubuild.pyproject.table.source_tree import Tree, read_tree
+from gpubuild.pyproject.table.switches import ConfigSettings, Request, read_config_settings
+from gpubuild.report.console import reporting, say
 
 __all__ = [
     "build_editable",

@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpubuild.backends import choice as backend_choice
+from gpubuild.backends.hip import toolkit as rocm
+from gpubuild.backends.host import xcode as apple
 from gpubuild.errors import ToolchainError, UsageError
-from gpubuild.pipeline import backend_choice
-from gpubuild.probe import apple, rocm
-from gpubuild.probe.torch import Torch
+from gpubuild.machine.torch import Torch
 
 ALL = ("cuda", "sycl", "metal")
 

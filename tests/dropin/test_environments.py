@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpubuild.probe.python import find_python
-from gpubuild.probe.torch import find_torch
+from gpubuild.machine.python import find_python
+from gpubuild.machine.torch import find_torch
 from support import ran
 
 SITE = "prefix/lib/python3.11/site-packages"

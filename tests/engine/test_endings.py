@@ -6,8 +6,9 @@ import contextlib
 import pytest
 from engine_support import Build, write_project
 
-from gpubuild.engine import cluster, shared, waiting
-from gpubuild.engine.cluster import Cluster
+from gpubuild.engine import waiting
+from gpubuild.engine.remote import cluster, shared
+from gpubuild.engine.remote.cluster import Cluster
 from gpubuild.errors import ToolchainError
 from gpubuild.events import ignore
 

@@ -18,7 +18,7 @@ from engine_support import (
     write_project,
 )
 
-from gpubuild.console import describe
+from gpubuild.report.console import describe
 from support import GPUBUILD
 
 

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from gpubuild.config.options import read_options
 from gpubuild.engine import resources
 from gpubuild.engine.scheduler import ALONE, Scheduler
+from gpubuild.model.read_options import read_options
 
 
 def schedule(jobs, free_mb, steps):

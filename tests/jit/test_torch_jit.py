@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from gpubuild.probe.python import find_python
-from gpubuild.probe.torch import find_torch
+from gpubuild.machine.python import find_python
+from gpubuild.machine.torch import find_torch
 from gpubuild.torch import jit
 
 TORCH = find_torch(find_python())

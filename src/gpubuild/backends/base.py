@@ -11,8 +11,8 @@ from typing import Protocol
 
 from gpubuild.engine import Blob, Engine, Result, Step
 from gpubuild.events import Decision, Event, Listener, Note
+from gpubuild.machine.machine import Machine
 from gpubuild.model import Extension, Options, Project, Source
-from gpubuild.probe.machine import Machine
 
 
 @dataclass(eq=False)

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from gpubuild.config.options import variable_name
 from gpubuild.model import Options
+from gpubuild.model.read_options import variable_name
 
 _SHORT = {"jobs": ["-j"], "verbose": ["-v"]}
 

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 
 import click
 
+from gpubuild.backends.choice import pick_backend
 from gpubuild.backends.cuda import targets as cuda
+from gpubuild.backends.cuda.toolkit import choose_toolkit
 from gpubuild.backends.hip import targets as hip
-from gpubuild.backends.offload import requested_archs
+from gpubuild.backends.hip.toolkit import find_rocm
+from gpubuild.backends.host.offload import requested_archs
 from gpubuild.backends.sycl import targets as sycl
-from gpubuild.config.options import read_options
-from gpubuild.console import say
-from gpubuild.engine.store import Store
+from gpubuild.engine.cache.store import Store
+from gpubuild.machine.machine import Machine
 from gpubuild.model.archs import Archs, parse_archs
 from gpubuild.model.project import GPU_BACKENDS
-from gpubuild.pipeline.backend_choice import pick_backend
-from gpubuild.probe.cuda import choose_toolkit
-from gpubuild.probe.machine import Machine
-from gpubuild.probe.rocm import find_rocm
+from gpubuild.model.read_options import read_options
+from gpubuild.report.console import say
 
 
 def _plain(named: tuple[str, str] | None) -> tuple[Archs, str] | None:

@@ -9,13 +9,13 @@ import click
 
 from gpubuild.backends.base import Plan
 from gpubuild.cli._shared import build_options
-from gpubuild.config.options import read_options
-from gpubuild.config.switches import Switches
-from gpubuild.console import reporting
-from gpubuild.distribution.inplace import build_in_place, write_compile_commands
-from gpubuild.distribution.job import Job
-from gpubuild.distribution.tree import read_tree
 from gpubuild.events import ignore
+from gpubuild.model.read_options import read_options
+from gpubuild.pyproject.inplace import build_in_place, write_compile_commands
+from gpubuild.pyproject.job import Job
+from gpubuild.pyproject.table.source_tree import read_tree
+from gpubuild.pyproject.table.switches import Switches
+from gpubuild.report.console import reporting
 
 _PATH = click.Path(path_type=Path)
 
@@ -68,7 +68,7 @@ def command(
             if dry_run:
                 _show(plans)
                 return
-        from gpubuild.distribution.wheel import build_wheel
+        from gpubuild.pyproject.shipping.wheel import build_wheel
 
         assert wheel
         path = build_wheel(tree, wheel, options, switches, listener, for_shipping=True)

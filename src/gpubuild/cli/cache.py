@@ -6,8 +6,8 @@ import json
 
 import click
 
-from gpubuild.engine import upkeep
-from gpubuild.engine.store import cache_dir, parse_size, size_limit
+from gpubuild.engine.cache import upkeep
+from gpubuild.engine.cache.store import cache_dir, parse_size, size_limit
 from gpubuild.errors import GpubuildError
 
 

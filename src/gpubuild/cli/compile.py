@@ -9,16 +9,16 @@ from typing import Any
 
 import click
 
+from gpubuild.cli._build_systems import cargo_directives, cargo_warnings, write_depfile
 from gpubuild.cli._shared import WithTrailing, build_options
-from gpubuild.config.options import read_options
-from gpubuild.console import reporting
 from gpubuild.errors import UsageError
 from gpubuild.events import Event
-from gpubuild.kernels import KINDS, Kernels, build_kernels
-from gpubuild.kernels.callers import cargo_directives, cargo_warnings, write_depfile
 from gpubuild.model import Extension, Project, Settings, Source
-from gpubuild.model.loose import for_backend
+from gpubuild.model.project import for_backend
+from gpubuild.model.read_options import read_options
 from gpubuild.pipeline import run_build
+from gpubuild.pipeline.device_files import KINDS, Kernels, build_kernels
+from gpubuild.report.console import reporting
 
 _DEVICE_ONLY = (*KINDS, "metallib")
 

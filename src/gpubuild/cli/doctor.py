@@ -9,8 +9,8 @@ import click
 
 from gpubuild.cli._findings import row, show_findings
 from gpubuild.doctor.checkup import examine
-from gpubuild.doctor.environment import without_secrets
 from gpubuild.doctor.findings import VERSION, Findings, Trial
+from gpubuild.doctor.variables import without_secrets
 
 
 def _marked(chosen: bool, text: str) -> str:

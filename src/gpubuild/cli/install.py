@@ -12,13 +12,13 @@ from pathlib import Path
 import click
 
 from gpubuild.cli._shared import WithTrailing, build_options
-from gpubuild.config.options import as_variables, read_options
-from gpubuild.console import say
 from gpubuild.errors import UsageError
-from gpubuild.launch.dependencies import lacking
-from gpubuild.launch.hook import INSTALLER_VARIABLE
-from gpubuild.launch.installer import find_installer, target_python
-from gpubuild.launch.overlay import fetched_folder, overlay, run_child
+from gpubuild.inject.dependencies import lacking
+from gpubuild.inject.hook import INSTALLER_VARIABLE
+from gpubuild.inject.installer import find_installer, target_python
+from gpubuild.inject.overlay import fetched_folder, overlay, run_child
+from gpubuild.model.read_options import as_variables, read_options
+from gpubuild.report.console import say
 
 _OLDEST_PYTHON = (3, 10)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from gpubuild.scaffold.migrate import migrate
+from gpubuild.pyproject.migrate import migrate
 
 
 @click.command()

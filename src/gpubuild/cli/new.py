@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from gpubuild.scaffold.new import create_project
+from gpubuild.pyproject.new import create_project
 
 
 @click.command()

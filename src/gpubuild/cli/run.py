@@ -7,9 +7,9 @@ import sys
 import click
 
 from gpubuild.cli._shared import build_options
-from gpubuild.config.options import as_variables, read_options
-from gpubuild.console import say
-from gpubuild.launch.overlay import overlay, run_child
+from gpubuild.inject.overlay import overlay, run_child
+from gpubuild.model.read_options import as_variables, read_options
+from gpubuild.report.console import say
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -11,26 +11,26 @@ from pathlib import Path
 
 from gpubuild import __version__
 from gpubuild.backends.base import Context
-from gpubuild.bindings.narrowing import check_headers, why_not_narrowed
-from gpubuild.bindings.python import with_python
-from gpubuild.config.options import read_options
+from gpubuild.backends.bindings.python import with_python
+from gpubuild.backends.choice import pick_backend
+from gpubuild.backends.hip import toolkit as rocm
+from gpubuild.backends.presence import has_device
 from gpubuild.doctor import toolkits
-from gpubuild.doctor.environment import build_variables
 from gpubuild.doctor.findings import Findings, Problem, Trial, release
 from gpubuild.doctor.trial import run_trial
-from gpubuild.engine import upkeep
+from gpubuild.doctor.variables import build_variables
+from gpubuild.engine.cache import upkeep
+from gpubuild.engine.cache.store import Store, cache_dir, size_limit
 from gpubuild.engine.resources import available_memory_mb, usable_cores
-from gpubuild.engine.store import Store, cache_dir, size_limit
 from gpubuild.errors import GpubuildError
 from gpubuild.events import Event, Note
+from gpubuild.machine.compiler import installed_compilers
+from gpubuild.machine.machine import Machine
+from gpubuild.machine.nvidia_gpus import find_driver, visible_devices
 from gpubuild.model import Options, Project, Settings
 from gpubuild.model.project import GPU_BACKENDS
-from gpubuild.pipeline.backend_choice import pick_backend
-from gpubuild.probe import rocm
-from gpubuild.probe.devices import find_driver, visible_devices
-from gpubuild.probe.host import installed_compilers
-from gpubuild.probe.machine import Machine
-from gpubuild.probe.presence import has_device
+from gpubuild.model.read_options import read_options
+from gpubuild.narrowing.policy import check_headers, why_not_narrowed
 
 _LOW_DISK_BYTES = 2**30
 _LOW_MEMORY_MB = 2000

@@ -12,18 +12,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpubuild.artifacts.contents import Binary, read_binary, read_wheel
-from gpubuild.artifacts.devicecode import cuda_for_ptx
-from gpubuild.artifacts.elf import Damaged
-from gpubuild.artifacts.guard import private_name
-from gpubuild.doctor import loading
+from gpubuild.binaries.contents import Binary, read_binary, read_wheel
+from gpubuild.binaries.devicecode import cuda_for_ptx
+from gpubuild.binaries.elf import Damaged
+from gpubuild.doctor import load_problems as loading
 from gpubuild.doctor.findings import Problem, release
-from gpubuild.doctor.loader import Loader
-from gpubuild.doctor.running import prospect
-from gpubuild.engine.store import Store
+from gpubuild.doctor.ld_search import Loader
+from gpubuild.doctor.run_problems import prospect
+from gpubuild.engine.cache.store import Store
 from gpubuild.errors import UsageError
+from gpubuild.machine.machine import Machine
 from gpubuild.model.archs import ordered
-from gpubuild.probe.machine import Machine
+from gpubuild.pyproject.guard import private_name
 
 _GUARDED = private_name("", ".")  # in the name of a binary whose guard imports torch for it
 

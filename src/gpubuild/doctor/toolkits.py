@@ -11,22 +11,25 @@ from typing import Any
 
 from packaging.version import Version
 
-from gpubuild.artifacts.devicecode import read_embedded
-from gpubuild.artifacts.elf import Damaged, Elf, mapped
 from gpubuild.backends.base import Context
-from gpubuild.backends.cuda.hostcompiler import ALLOW_UNSUPPORTED, choose_host
-from gpubuild.backends.cuda.options import Option, parse_options
+from gpubuild.backends.cuda import toolkit as cuda
+from gpubuild.backends.cuda.host_compiler import ALLOW_UNSUPPORTED, choose_host
 from gpubuild.backends.cuda.targets import choose_targets, users_list
-from gpubuild.diagnose.packages import header_fix
+from gpubuild.backends.hip import toolkit as rocm
+from gpubuild.backends.host import xcode as apple
+from gpubuild.backends.presence import has_toolkit
+from gpubuild.backends.sycl import toolkit as oneapi
+from gpubuild.binaries.devicecode import read_embedded
+from gpubuild.binaries.elf import Damaged, Elf, mapped
 from gpubuild.doctor.findings import Findings, Problem, release
-from gpubuild.doctor.running import driver_problems
+from gpubuild.doctor.run_problems import driver_problems
 from gpubuild.errors import GpubuildError
+from gpubuild.flags.nvcc import Option, parse_options
+from gpubuild.machine.compiler import command_from
+from gpubuild.machine.nvidia_gpus import find_driver, visible_devices
+from gpubuild.machine.torch import Torch
 from gpubuild.model.archs import dotted, parse_archs, runs_on
-from gpubuild.probe import apple, cuda, oneapi, rocm
-from gpubuild.probe.devices import find_driver, visible_devices
-from gpubuild.probe.host import command_from
-from gpubuild.probe.presence import has_toolkit
-from gpubuild.probe.torch import Torch
+from gpubuild.report.missing_packages import header_fix
 
 # torch's CUDA headers include these.
 _TORCH_NEEDS = ("cusparse.h", "cublas_v2.h", "cusolverDn.h")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from gpubuild.doctor.findings import Trial
 from gpubuild.errors import ToolchainError
+from gpubuild.machine.command import ask
 from gpubuild.model import Choice, Extension, Options, Project, Source
 from gpubuild.pipeline import run_build
-from gpubuild.probe.command import ask
 
 _ANSWER = "42"
 # <cmath> and <string> are where a toolkit and the system's headers most often disagree.

@@ -8,12 +8,12 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpubuild.engine.cache import Key, Reading, StepCache
-from gpubuild.engine.depfile import parse_depfile
-from gpubuild.engine.files import Files, any_touched_since, under
-from gpubuild.engine.local import Cancellation, Outcome, collect_outputs, run_locally, write_input
+from gpubuild.engine.cache.depfile import parse_depfile
+from gpubuild.engine.cache.files import Files, any_touched_since, under
+from gpubuild.engine.cache.lookup import Key, Reading, StepCache
+from gpubuild.engine.cache.store import Store
+from gpubuild.engine.process import Cancellation, Outcome, collect_outputs, run_locally, write_input
 from gpubuild.engine.step import DEPFILE, Result, Step
-from gpubuild.engine.store import Store
 from gpubuild.errors import ToolchainError
 
 

@@ -15,19 +15,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from gpubuild.engine.bundle import Bundle
-from gpubuild.engine.cache import Key, StepCache
+from gpubuild.engine.cache.files import Files
+from gpubuild.engine.cache.lookup import Key, StepCache
+from gpubuild.engine.cache.store import LostBlob, Store
 from gpubuild.engine.execution import LocalExecutor
-from gpubuild.engine.files import Files
-from gpubuild.engine.local import Cancellation, Outcome
+from gpubuild.engine.process import Cancellation, Outcome
+from gpubuild.engine.remote.bundle import Bundle
 from gpubuild.engine.scheduler import ALONE, Scheduler
 from gpubuild.engine.step import Blob, Result, Step
-from gpubuild.engine.store import LostBlob, Store
 from gpubuild.events import Listener, Note, StepFinished, StepStarted
 
 if TYPE_CHECKING:
-    from gpubuild.engine.cluster import Cluster
-    from gpubuild.engine.shared import SharedCache
+    from gpubuild.engine.remote.cluster import Cluster
+    from gpubuild.engine.remote.shared import SharedCache
 
 T = TypeVar("T")
 

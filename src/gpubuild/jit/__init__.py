@@ -11,7 +11,7 @@ from gpubuild.jit import inline
 from gpubuild.jit.importing import load_request
 from gpubuild.jit.request import StrPath, listed, make_request
 from gpubuild.model import Source
-from gpubuild.model.loose import for_backend
+from gpubuild.model.project import for_backend
 
 __all__ = ["load", "load_inline"]
 

@@ -12,18 +12,18 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpubuild.artifacts.place import place
-from gpubuild.config.options import parse_switch
-from gpubuild.console import reporting
+from gpubuild.engine.cache.store import FORMAT, Store, cache_dir
+from gpubuild.engine.place import place
 from gpubuild.engine.step import digest_of, fingerprint
-from gpubuild.engine.store import FORMAT, Store, cache_dir
 from gpubuild.errors import BuildError
 from gpubuild.events import Event, Listener, Note, StepStarted
 from gpubuild.jit.inline import only_binds
 from gpubuild.jit.prebuilt import FORBID_VARIABLE, find_prebuilt, remember
 from gpubuild.jit.request import Request
 from gpubuild.model import Extension, Options, Project, Source
+from gpubuild.model.read_options import parse_switch
 from gpubuild.pipeline import run_build
+from gpubuild.report.console import reporting
 
 
 @functools.cache

@@ -6,8 +6,8 @@ import contextlib
 import os
 from pathlib import Path
 
-from gpubuild.engine.files import Files, signature
-from gpubuild.engine.store import Store, cache_dir
+from gpubuild.engine.cache.files import Files, signature
+from gpubuild.engine.cache.store import Store, cache_dir
 from gpubuild.errors import BuildError
 from gpubuild.jit.request import Request
 from gpubuild.pipeline import Built

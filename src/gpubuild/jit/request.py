@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpubuild.config.options import read_options
 from gpubuild.engine.step import fingerprint
 from gpubuild.errors import UsageError
 from gpubuild.model import Options, Settings, Source
 from gpubuild.model.project import TorchLoad
+from gpubuild.model.read_options import read_options
 
 StrPath = str | os.PathLike[str]
 

@@ -71,7 +71,7 @@ def runs_on(code: str, gpu: int, cuda: tuple[int, ...] = ()) -> bool:
     """Whether `code`, as `sm_80` or `compute_90a`, serves a GPU of this capability.
 
     `cuda` is the release that compiled it, if known. The rules for Jetson boards are those of
-    `torch.cuda.DEVICE_REQUIREMENT`. artifacts/guard_runtime.py has a copy that stands alone.
+    `torch.cuda.DEVICE_REQUIREMENT`. pyproject/guard_runtime.py has a copy that stands alone.
     """
     kind, _, arch = code.partition("_")
     built, gpu = (_RENAMED.get(number, number) for number in (capability(arch), gpu))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
 _LANGUAGES = {
@@ -52,6 +53,13 @@ class Source:
         if self.language in ("objective-c", "objective-c++"):
             return "metal"
         return self.language if self.is_device_code else None
+
+
+def for_backend(sources: Sequence[Source], backend: str | None) -> tuple[Source, ...]:
+    """SYCL is often kept in `.cpp` files, so with no other device code they are taken for it."""
+    if backend != "sycl" or any(source.backend for source in sources):
+        return tuple(sources)
+    return tuple(replace(s, compile_as="sycl") if s.language == "c++" else s for s in sources)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 """The one way through: Project -> resolve -> plan -> execute -> check -> place."""
 
-from gpubuild.pipeline.run import Built, plan_project, run_build
+from gpubuild.pipeline.session import Built, plan_project, run_build
 
 __all__ = ["Built", "plan_project", "run_build"]

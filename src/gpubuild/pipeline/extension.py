@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpubuild.artifacts.linkcheck import check_link, require_device_link
 from gpubuild.backends.base import Compiled, Context, Narrowing, Plan, TextUnit, Unit
-from gpubuild.backends.pytool import code_identity
-from gpubuild.bindings.narrowing import narrowing_for
 from gpubuild.engine import Blob, Engine, gather
+from gpubuild.engine.pytool import code_identity
 from gpubuild.engine.step import fingerprint
 from gpubuild.events import SourceFinished
-from gpubuild.pipeline.narrowed import NarrowCompile, Outcome
+from gpubuild.narrowing.fallback import NarrowCompile, Outcome
+from gpubuild.narrowing.linkcheck import check_link, require_device_link
+from gpubuild.narrowing.policy import narrowing_for
+from gpubuild.narrowing.verify.check import verify
 from gpubuild.pipeline.stamping import stamp_units
-from gpubuild.pipeline.verify import verify
 
 
 class ExtensionBuild:

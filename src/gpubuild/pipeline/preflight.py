@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpubuild.backends.base import Context, Plan
-from gpubuild.backends.link import find_library
-from gpubuild.diagnose.packages import library_fix
+from gpubuild.backends.host.link import find_library
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
+from gpubuild.machine.command import ask
+from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension, Source
 from gpubuild.model.archs import parse_archs
 from gpubuild.model.project import SOURCE_SUFFIXES
-from gpubuild.probe.command import ask
-from gpubuild.probe.host import HostCompiler
+from gpubuild.report.missing_packages import library_fix
 
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native")
 _X86_ONLY = re.compile(r"-m(?:avx[\w.-]*|s?sse[0-9][\w.]*|fma|f16c|bmi2?|amx-\w+)")
@@ -58,7 +58,7 @@ def clashing_outputs(extensions: Sequence[Extension]) -> Iterator[GpubuildError]
 def check_cuda_request(extension: Extension, context: Context) -> None:
     """Planning stops at its first fault, and the list of targets may hold another."""
     from gpubuild.backends.cuda.targets import choose_targets, users_list
-    from gpubuild.probe.cuda import choose_toolkit
+    from gpubuild.backends.cuda.toolkit import choose_toolkit
 
     text, machine = context.options.arch, context.machine
     flags = [*extension.settings.device_flags, *(f for s in extension.sources for f in s.flags)]

@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from gpubuild.backends.base import Context
-from gpubuild.engine.urls import redact
+from gpubuild.engine.remote.urls import redact
 from gpubuild.errors import UsageError
 from gpubuild.events import Decision
 
 if TYPE_CHECKING:
-    from gpubuild.engine.cluster import Cluster
-    from gpubuild.engine.shared import SharedCache
+    from gpubuild.engine.remote.cluster import Cluster
+    from gpubuild.engine.remote.shared import SharedCache
 
 
 @contextlib.asynccontextmanager
@@ -23,7 +23,7 @@ async def shared_cache(context: Context) -> AsyncIterator[SharedCache | None]:
     if options.no_cache or not options.remote_cache:
         yield None
         return
-    from gpubuild.engine.shared import SharedCache
+    from gpubuild.engine.remote.shared import SharedCache
 
     mode = "read only" if options.remote_cache_read_only else "read and write"
     context.listener(Decision("shared cache", redact(options.remote_cache), mode))
@@ -42,7 +42,7 @@ async def cluster(context: Context, jobs: int) -> AsyncIterator[Cluster | None]:
     if executor == "local":
         yield None
         return
-    from gpubuild.engine.cluster import Cluster
+    from gpubuild.engine.remote.cluster import Cluster
     from gpubuild.pipeline.worker_tools import locate
 
     where = f"the scheduler at {redact(address)}" if address else "a cluster on this machine"

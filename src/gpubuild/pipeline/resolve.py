@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gpubuild.backends import open_backend
 from gpubuild.backends.base import Backend, Context, Plan
-from gpubuild.bindings import bind
-from gpubuild.config.limits import MAX_SOURCES
+from gpubuild.backends.bindings import bind
+from gpubuild.backends.choice import choose_backend, uses_gpu
+from gpubuild.backends.registry import open_backend
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
 from gpubuild.model import Extension
+from gpubuild.model.limits import MAX_SOURCES
 from gpubuild.pipeline import preflight
-from gpubuild.pipeline.backend_choice import choose_backend, uses_gpu
 
 _MAX_SHOWN = 20
 

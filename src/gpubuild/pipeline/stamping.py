@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from gpubuild import __version__
-from gpubuild.artifacts.stamp import stamp_source
 from gpubuild.backends.base import Compiled, Context, Plan
-from gpubuild.backends.host import OBJECT, compile_step
+from gpubuild.backends.choice import uses_gpu
+from gpubuild.backends.host.units import OBJECT, compile_step
+from gpubuild.binaries.stamp import stamp_source
 from gpubuild.engine import Engine
-from gpubuild.pipeline.backend_choice import uses_gpu
-from gpubuild.probe.host import HostCompiler
+from gpubuild.machine.compiler import HostCompiler
 
 _NAMES_A_FILE = ("-I", "-L", "-c", "-isystem", "-iquote", "-idirafter", "-include", "-ccbin", "-o")
 _MAX_FLAGS = 500

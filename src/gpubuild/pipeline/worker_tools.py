@@ -11,15 +11,15 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run
 from gpubuild.backends.cuda.recipe import UnknownLayout, read_recipe
+from gpubuild.backends.cuda.toolkit import Candidate, candidates, probe_toolkit
 from gpubuild.engine import Program
-from gpubuild.engine.files import Signature, signature
-from gpubuild.engine.store import Store, cache_dir
+from gpubuild.engine.cache.files import Signature, signature
+from gpubuild.engine.cache.store import Store, cache_dir
 from gpubuild.errors import GpubuildError
-from gpubuild.probe.cuda import Candidate, candidates, probe_toolkit
-from gpubuild.probe.dryrun import NvccRefused, dry_run
-from gpubuild.probe.host import default_cxx, probe_host
-from gpubuild.probe.python import find_python
+from gpubuild.machine.compiler import default_cxx, probe_host
+from gpubuild.machine.python import find_python
 
 HostFlags = tuple[tuple[str, ...], ...]  # the words after the program in the client's CXX
 

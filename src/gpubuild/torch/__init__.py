@@ -9,7 +9,7 @@ import importlib.util
 import sys
 from typing import Any
 
-from gpubuild.bindings.torch import HIP_FLAGS, HIPCC_FLAGS, NVCC_FLAGS
+from gpubuild.backends.bindings.torch import HIP_FLAGS, HIPCC_FLAGS, NVCC_FLAGS
 from gpubuild.torch._original import original_module
 from gpubuild.torch._paths import homes
 
@@ -63,7 +63,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     if sys.platform == "win32":
         if name == "BuildExtension":
-            from gpubuild.console import say
+            from gpubuild.report.console import say
 
             say("gpubuild: note: Windows is not supported, so torch's own builder takes over")
         return getattr(original_module(), name)

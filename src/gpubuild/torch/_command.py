@@ -10,12 +10,12 @@ from typing import Any
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-from gpubuild.config.options import read_options
-from gpubuild.console import reporting, say
-from gpubuild.console.relay import relay
 from gpubuild.errors import GpubuildError
 from gpubuild.model import Project
+from gpubuild.model.read_options import read_options
 from gpubuild.pipeline import run_build
+from gpubuild.report.console import reporting, say
+from gpubuild.report.relay import relay
 from gpubuild.torch._original import original_module, set_by_script
 from gpubuild.torch._paths import export_cuda_home, installed_torch
 from gpubuild.torch._translate import read_script, translate

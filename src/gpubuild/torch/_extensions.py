@@ -8,10 +8,10 @@ from typing import Any
 
 import setuptools
 
-from gpubuild.bindings.python import without_abi3_note
-from gpubuild.bindings.torch import libraries
-from gpubuild.console import say
-from gpubuild.probe.python import find_python
+from gpubuild.backends.bindings.python import without_abi3_note
+from gpubuild.backends.bindings.torch import libraries
+from gpubuild.machine.python import find_python
+from gpubuild.report.console import say
 from gpubuild.torch._paths import include_paths, installed_torch, library_paths
 
 Sources = Iterable[str | os.PathLike[str]]

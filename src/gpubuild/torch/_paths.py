@@ -7,12 +7,13 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from gpubuild.backends.cuda.toolkit import Toolkit, default_toolkit, unfit_home
+from gpubuild.backends.hip import toolkit as rocm
+from gpubuild.backends.sycl import toolkit as oneapi
 from gpubuild.errors import ToolchainError
-from gpubuild.probe import oneapi, rocm
-from gpubuild.probe.cuda import Toolkit, default_toolkit, unfit_home
-from gpubuild.probe.host import command_from, without_launcher
-from gpubuild.probe.python import find_python
-from gpubuild.probe.torch import Torch, find_torch
+from gpubuild.machine.compiler import command_from, without_launcher
+from gpubuild.machine.python import find_python
+from gpubuild.machine.torch import Torch, find_torch
 from gpubuild.torch._original import original_module, set_by_script
 
 

@@ -12,8 +12,8 @@ import re
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from gpubuild.probe.python import find_python
-from gpubuild.probe.torch import find_torch
+from gpubuild.machine.python import find_python
+from gpubuild.machine.torch import find_torch
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")

@@ -11,13 +11,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gpubuild.backends.hostflags import has_debug_info
-from gpubuild.bindings.torch import hipified_flags
+from gpubuild.backends.bindings.torch import hipified_flags
+from gpubuild.backends.host.flags import has_debug_info
+from gpubuild.backends.sycl.toolkit import is_sycl_compiler
+from gpubuild.machine.compiler import command_from
+from gpubuild.machine.torch import Torch
 from gpubuild.model import Extension, Settings, Source
 from gpubuild.model.project import Script
-from gpubuild.probe.host import command_from
-from gpubuild.probe.oneapi import is_sycl_compiler
-from gpubuild.probe.torch import Torch
 from gpubuild.torch._extensions import RUNTIMES
 from gpubuild.torch._original import set_by_script
 from gpubuild.torch._paths import host_compiler_flags

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpubuild.artifacts.place import place
+from gpubuild.backends.cuda.dryrun import split_words
+from gpubuild.engine.place import place
 from gpubuild.errors import GpubuildError
 from gpubuild.jit import inline
 from gpubuild.jit.building import build
@@ -16,7 +17,6 @@ from gpubuild.jit.importing import load_request
 from gpubuild.jit.request import Request, StrPath, listed, make_request
 from gpubuild.model import Source
 from gpubuild.model.project import TorchLoad
-from gpubuild.probe.dryrun import split_words
 from gpubuild.torch import _paths
 from gpubuild.torch._original import set_by_script
 from gpubuild.torch._signatures import as_in_installed_torch

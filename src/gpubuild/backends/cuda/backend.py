@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gpubuild.backends import hostflags
 from gpubuild.backends.base import Compiled, Context, Plan, Unit
-from gpubuild.backends.cuda import kernels, lto
+from gpubuild.backends.cuda import device_file as kernels
+from gpubuild.backends.cuda import lto
+from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run
 from gpubuild.backends.cuda.flags import is_relocatable, nvcc_options
-from gpubuild.backends.cuda.hostcompiler import choose_host
+from gpubuild.backends.cuda.host_compiler import choose_host
 from gpubuild.backends.cuda.nvcc import NvccUnit, device_link_step
-from gpubuild.backends.cuda.options import Option, refuse_hazard, shell_hazard, values
 from gpubuild.backends.cuda.recipe import Recipe, UnknownLayout, read_recipe, with_holes
 from gpubuild.backends.cuda.split import SplitUnit, module_id
 from gpubuild.backends.cuda.targets import (
@@ -26,15 +26,16 @@ from gpubuild.backends.cuda.targets import (
     listed,
     targets_in_flags,
 )
-from gpubuild.backends.host import OBJECT, host_compiler, host_unit
-from gpubuild.backends.link import Linker
+from gpubuild.backends.cuda.toolkit import Toolkit, choose_toolkit
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.link import Linker
+from gpubuild.backends.host.units import OBJECT, host_compiler, host_unit
 from gpubuild.engine import Blob, Engine
 from gpubuild.engine.step import fingerprint
 from gpubuild.errors import UsageError
+from gpubuild.flags.nvcc import Option, refuse_hazard, shell_hazard, values
+from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension, Source
-from gpubuild.probe.cuda import Toolkit, choose_toolkit
-from gpubuild.probe.dryrun import NvccRefused, dry_run
-from gpubuild.probe.host import HostCompiler
 
 # These make nvcc read or write files of its own choosing.
 _UNTRACKED = re.compile(r"--?(keep|save-temps|optf|time$|fdevice-time-trace|opt-info)")

@@ -8,8 +8,8 @@ import os
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpubuild.backends import hostflags
 from gpubuild.backends.base import Context, Narrowing, Text, TextUnit, Unit
+from gpubuild.backends.cuda.dryrun import SOURCE
 from gpubuild.backends.cuda.recipe import (
     Command,
     DevicePass,
@@ -18,14 +18,10 @@ from gpubuild.backends.cuda.recipe import (
     fixed_name,
     temporary_name,
 )
-from gpubuild.backends.preprocess import (
-    TEXT,
-    megabytes,
-    preprocess_step,
-)
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.preprocess import TEXT, megabytes, preprocess_step
 from gpubuild.engine import Blob, Engine, Result, Step, gather
-from gpubuild.probe.dryrun import SOURCE
-from gpubuild.probe.host import HostCompiler
+from gpubuild.machine.compiler import HostCompiler
 
 _MODULE_ID, STUB, FATBIN = "unit.module_id", "unit.stub.c", "unit.fatbin.c"
 

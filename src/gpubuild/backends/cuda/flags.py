@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from gpubuild.backends import hostflags
 from gpubuild.backends.base import Context
 from gpubuild.backends.cuda import lto
-from gpubuild.backends.cuda.hostcompiler import ALLOW_UNSUPPORTED
-from gpubuild.backends.cuda.options import (
-    PATH_OPTIONS,
-    Option,
-    macro_as_nvcc_reads,
-    parse_options,
-    values,
-)
+from gpubuild.backends.cuda.host_compiler import ALLOW_UNSUPPORTED
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.flags.nvcc import PATH_OPTIONS, Option, macro_as_nvcc_reads, parse_options, values
+from gpubuild.machine.compiler import HostCompiler, command_from
 from gpubuild.model import Extension
-from gpubuild.probe.host import HostCompiler, command_from
 
 
 def nvcc_options(

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpubuild.backends.cuda.options import Option
 from gpubuild.backends.cuda.targets import ARCH_OPTIONS, Targets
-from gpubuild.probe.cuda import Toolkit
+from gpubuild.backends.cuda.toolkit import Toolkit
+from gpubuild.flags.nvcc import Option
 
 _SWITCHES = ("-dlto", "--dlink-time-opt", "-lto", "--lto")
 _LIBNVVM = "nvvm/lib64/libnvvm.so"  # the only place where nvlink looks for its optimiser

@@ -7,21 +7,21 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from gpubuild.backends import hostflags
 from gpubuild.backends.base import Compiled, Context, Unit
 from gpubuild.backends.cuda import lto
+from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
 from gpubuild.backends.cuda.flags import nvcc_options
-from gpubuild.backends.cuda.options import Option, refuse_hazard, shell_hazard, spell, values
 from gpubuild.backends.cuda.targets import ARCH_OPTIONS, Targets
-from gpubuild.backends.host import OBJECT, CommandUnit
-from gpubuild.backends.link import find_library
+from gpubuild.backends.cuda.toolkit import Toolkit
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.link import find_library
+from gpubuild.backends.host.units import OBJECT, CommandUnit
 from gpubuild.engine import Blob, Engine, Program, Step
+from gpubuild.flags.nvcc import Option, refuse_hazard, shell_hazard, spell, values
+from gpubuild.machine.compiler import HostCompiler
+from gpubuild.machine.identity import identify
 from gpubuild.model import Extension, Settings, Source
 from gpubuild.model.archs import capability
-from gpubuild.probe.cuda import Toolkit
-from gpubuild.probe.dryrun import FLAG_VARIABLES
-from gpubuild.probe.host import HostCompiler
-from gpubuild.probe.identity import identify
 
 _PARTS = ("nvcc", "cudafe++", "ptxas", "fatbinary", "nvlink", "../nvvm/bin/cicc", "nvcc.profile")
 # They are already folded into the options.

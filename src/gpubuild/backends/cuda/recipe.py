@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gpubuild.backends.cuda.options import TEXT_OPTIONS, Option, is_plain, spell
+from gpubuild.backends.cuda.dryrun import SOURCE, Listing, split_words
 from gpubuild.engine import Program
-from gpubuild.engine.store import Store
-from gpubuild.probe.dryrun import SOURCE, Listing, split_words
-from gpubuild.probe.identity import identify
+from gpubuild.engine.cache.store import Store
+from gpubuild.flags.nvcc import TEXT_OPTIONS, Option, is_plain, spell
+from gpubuild.machine.identity import identify
 
 _TEMPORARY = re.compile(r"(?:\./)?(tmpxft_[^,=\s]*)")
 _SUFFIX = re.compile(r"(\.stub|\.fatbin)?\.\w+$")

@@ -13,17 +13,17 @@ import re
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass, replace
 
-from gpubuild.backends import hostflags
 from gpubuild.backends.base import Compiled, Text
 from gpubuild.backends.cuda.device import FATBIN, STUB, DeviceSteps, Image
-from gpubuild.backends.host import OBJECT, compile_step
-from gpubuild.backends.preprocess import (
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.preprocess import (
     DEPFILE_FLAGS,
     TEXT,
     embeds_files,
     installed_labels,
     relocation,
 )
+from gpubuild.backends.host.units import OBJECT, compile_step
 from gpubuild.engine import Blob, Engine, Program, Result, Step, gather
 
 _HOST_CODE = "unit.cpp"

@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpubuild.backends.cuda.options import Option, values
+from gpubuild.backends.cuda.toolkit import Toolkit
 from gpubuild.errors import UsageError
+from gpubuild.flags.nvcc import Option, values
+from gpubuild.machine.nvidia_gpus import Device, visible_devices
 from gpubuild.model.archs import KEYWORDS, Archs, capability, ordered, parse_archs, runs_on
-from gpubuild.probe.cuda import Toolkit
-from gpubuild.probe.devices import Device, visible_devices
 
 VARIABLES = ("TORCH_CUDA_ARCH_LIST", "CUDA_ARCHITECTURES", "CUDAARCHS", "CUDA_COMPUTE_CAP")
 ARCH_OPTIONS = ("-gencode", "-arch", "-code")

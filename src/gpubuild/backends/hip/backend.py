@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpubuild.backends import hostflags
 from gpubuild.backends.base import Compiled, Context, Plan, Unit
-from gpubuild.backends.hip import flags as hipflags
+from gpubuild.backends.hip import from_nvcc as hipflags
 from gpubuild.backends.hip.hipify import Hipifier
 from gpubuild.backends.hip.targets import Targets, at_least, choose_targets, listed
-from gpubuild.backends.host import host_compiler, host_unit
-from gpubuild.backends.includes import Includes
-from gpubuild.backends.link import Linker
-from gpubuild.backends.offload import OffloadUnit, check_emit, keyed_by_processor
+from gpubuild.backends.hip.toolkit import Rocm, find_rocm
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.includes import Includes
+from gpubuild.backends.host.link import Linker
+from gpubuild.backends.host.offload import OffloadUnit, check_emit, keyed_by_processor
+from gpubuild.backends.host.units import host_compiler, host_unit
 from gpubuild.engine import Blob, Engine
 from gpubuild.engine.step import fingerprint
 from gpubuild.errors import UsageError
+from gpubuild.machine.compiler import HostCompiler, command_from
 from gpubuild.model import Extension, Source
-from gpubuild.probe.host import HostCompiler, command_from
-from gpubuild.probe.rocm import Rocm, find_rocm
 
 _DEVICE_LANGUAGES = ("cuda", "hip")
 _LIBRARIES = {"cudart": "amdhip64", "cuda": "amdhip64", "nvrtc": "hiprtc", "nccl": "rccl"}

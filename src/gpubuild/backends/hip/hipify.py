@@ -7,15 +7,15 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpubuild.backends import hostflags
 from gpubuild.backends.base import Context
-from gpubuild.backends.includes import Includes, search_option
-from gpubuild.backends.pytool import python_tool
+from gpubuild.backends.hip.toolkit import Rocm
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.includes import Includes, search_option
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step, gather
+from gpubuild.engine.pytool import python_tool
 from gpubuild.errors import ToolchainError
+from gpubuild.machine.identity import identify
 from gpubuild.model import Extension
-from gpubuild.probe.identity import identify
-from gpubuild.probe.rocm import Rocm
 
 _TREE = "hipified"
 
@@ -53,7 +53,14 @@ class Hipifier:
             return {}
         step = Step(
             "hipify",
-            ((*python_tool("gpubuild.filters.hipify"), *self._converter, SCRATCH, *paths),),
+            (
+                (
+                    *python_tool("gpubuild.backends.hip.hipify_tool"),
+                    *self._converter,
+                    SCRATCH,
+                    *paths,
+                ),
+            ),
             tuple(f"{index}.hip" for index in range(len(paths))),
             cwd=self._context.root,
             reads=tuple(paths),

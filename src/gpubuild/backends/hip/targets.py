@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from gpubuild.backends.offload import requested_archs
+from gpubuild.backends.hip.toolkit import Rocm, visible_gpus
+from gpubuild.backends.host.offload import requested_archs
 from gpubuild.errors import UsageError
 from gpubuild.model.archs import Archs, parse_archs
-from gpubuild.probe.rocm import Rocm, visible_gpus
 
 VARIABLE = "PYTORCH_ROCM_ARCH"
 # The Instinct and Radeon GPUs that ROCm supports. AMD has nothing like PTX to serve the others.

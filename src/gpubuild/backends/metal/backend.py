@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpubuild.backends import hostflags
-from gpubuild.backends.apple import deployment_target, for_apple
 from gpubuild.backends.base import Compiled, Context, Plan, Unit
-from gpubuild.backends.host import CommandUnit, host_compiler, host_unit
-from gpubuild.backends.link import Linker
-from gpubuild.backends.offload import OffloadUnit, check_emit
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.apple import deployment_target, for_apple
+from gpubuild.backends.host.link import Linker
+from gpubuild.backends.host.offload import OffloadUnit, check_emit
+from gpubuild.backends.host.units import CommandUnit, host_compiler, host_unit
+from gpubuild.backends.host.xcode import SDK, find_metal, targets_apple
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step
 from gpubuild.errors import UsageError
+from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension, Source
-from gpubuild.probe.apple import SDK, find_metal, targets_apple
-from gpubuild.probe.host import HostCompiler
 
 _LIBRARY = "shaders.metallib"
 _OLDEST_MACOS = (13, 0)  # the first with Metal 3

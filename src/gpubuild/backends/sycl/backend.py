@@ -6,14 +6,14 @@ import os
 import re
 from dataclasses import replace
 
-from gpubuild.backends import hostflags
 from gpubuild.backends.base import Context, Plan, Unit
-from gpubuild.backends.host import host_compiler, host_unit
-from gpubuild.backends.link import Linker
-from gpubuild.backends.offload import OffloadUnit, check_emit, keyed_by_processor
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.link import Linker
+from gpubuild.backends.host.offload import OffloadUnit, check_emit, keyed_by_processor
+from gpubuild.backends.host.units import host_compiler, host_unit
 from gpubuild.backends.sycl.targets import choose_devices
+from gpubuild.backends.sycl.toolkit import OneApi, find_oneapi
 from gpubuild.model import Extension, Source
-from gpubuild.probe.oneapi import OneApi, find_oneapi
 
 _TARGETS = "-fsycl-targets="
 # As on CUDA and HIP, NaN and infinity keep their meaning.

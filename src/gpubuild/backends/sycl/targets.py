@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from gpubuild.backends.base import Context
-from gpubuild.backends.offload import requested_archs
+from gpubuild.backends.host.offload import requested_archs
+from gpubuild.backends.sycl.toolkit import OneApi
 from gpubuild.errors import ToolchainError, UsageError
 from gpubuild.model.archs import parse_archs
-from gpubuild.probe.oneapi import OneApi
 
 VARIABLE = "TORCH_XPU_ARCH_LIST"
 

@@ -1,1 +1,0 @@
-"""Finished files: checking them and putting them in place."""

@@ -1,0 +1,42 @@
+"""Bindings add what a kind of module needs, such as Python's and torch's headers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpubuild.backends.base import Context
+from gpubuild.backends.bindings.python import (
+    bind_nanobind,
+    bind_pybind11,
+    has_python_headers,
+    with_possible_abi,
+    with_python,
+)
+from gpubuild.backends.bindings.torch import bind_torch
+from gpubuild.errors import UsageError
+from gpubuild.model import Extension
+
+
+def _bind_nothing(extension: Extension, context: Context, backend: str) -> Extension:
+    # The code may still use Python's C API by hand, so offer the headers where they exist.
+    if extension.script or not has_python_headers(context):
+        return extension
+    return replace(extension, settings=with_python(extension.settings, context))
+
+
+_BINDERS: dict[str, Callable[[Extension, Context, str], Extension]] = {
+    "torch": bind_torch,
+    "pybind11": bind_pybind11,
+    "nanobind": bind_nanobind,
+    "none": _bind_nothing,
+}
+
+
+def bind(extension: Extension, context: Context, backend: str) -> Extension:
+    if extension.binding not in _BINDERS:
+        raise UsageError(
+            f"there is no binding called {extension.binding!r}",
+            f"choose from {', '.join(_BINDERS)}",
+        )
+    return _BINDERS[extension.binding](with_possible_abi(extension, context), context, backend)

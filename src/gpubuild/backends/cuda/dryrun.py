@@ -1,0 +1,78 @@
+"""The listing that `nvcc --dryrun` prints, read without a shell."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpubuild.machine.command import ask
+
+SOURCE = "unit.cu"
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+
+_PIECE = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|\\(.)|([^\s"\'\\]+)|(\s+)|(.)', re.S | re.A)
+_SHELL_ACTIVE = re.compile(r"[$`\"\\\n]")
+
+
+class NvccRefused(Exception):
+    """nvcc rejected its arguments. The message is its own."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    variables: dict[str, str]
+    commands: list[str]
+
+
+def is_inert_when_quoted(text: str) -> bool:
+    """Whether `text` stays text inside the double quotes of nvcc's shell commands."""
+    return not _SHELL_ACTIVE.search(text)
+
+
+def split_words(line: str) -> list[str]:
+    """Split as a shell would, but expand nothing. Raises ValueError for an open quote."""
+    words: list[str] = []
+    fresh = True
+    for match in _PIECE.finditer(line):
+        double, single, escaped, bare, blank, stray = match.groups()
+        if stray is not None:
+            raise ValueError(f"unbalanced {stray} in {line!r}")
+        if blank is None:
+            if fresh:
+                words.append("")
+            quoted = re.sub(r'\\([$`"\\])', r"\1", double or "")
+            words[-1] += quoted or single or escaped or bare or ""
+        fresh = blank is not None
+    return words
+
+
+def parse_listing(text: str) -> Listing:
+    listing = Listing({}, [])
+    for line in text.split("\n"):
+        if assignment := re.fullmatch(r"#\$ (\w+)=(.*)", line):
+            listing.variables[assignment[1]] = assignment[2]
+        elif line.startswith("#$ "):
+            listing.commands.append(line[3:])
+    return listing
+
+
+def dry_run(nvcc: str, host_compiler: str, flags: Sequence[str]) -> Listing:
+    """What nvcc would run to compile an empty SOURCE. `flags` must hold no text of a user's."""
+    with tempfile.TemporaryDirectory(prefix="gpubuild-") as folder:
+        Path(folder, SOURCE).touch()
+        # Even a dry run starts the host compiler, through a shell.
+        if not re.fullmatch(r"[\w./+@-]+", host_compiler):
+            link = Path(folder, "clang++" if "clang" in Path(host_compiler).name else "g++")
+            link.symlink_to(host_compiler)
+            host_compiler = f"./{link.name}"
+        argv = [nvcc, "--dryrun", "-ccbin", host_compiler, *flags, SOURCE]
+        answer = ask(argv, cwd=folder, env={**dict.fromkeys(FLAG_VARIABLES), "TMPDIR": os.curdir})
+    text = answer.stderr + answer.stdout
+    if answer.returncode:
+        said = [line for line in text.splitlines() if not line.startswith("#$")]
+        raise NvccRefused("\n".join(said).strip())
+    return parse_listing(text)

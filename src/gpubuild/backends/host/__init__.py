@@ -1,0 +1,1 @@
+"""The host compiler and the linker, which every back end uses."""

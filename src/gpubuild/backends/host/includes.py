@@ -1,0 +1,69 @@
+"""The project's headers that a source may include, whichever way its conditionals go.
+
+A compiler that parses a source for the host and for each GPU lists only the host's headers.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from gpubuild.backends.base import Context
+from gpubuild.backends.host import flags as hostflags
+
+# A #define counts too, since `#include NAME` may follow.
+_NAMED = re.compile(
+    rb'(?m)^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(?:include|import|define[ \t]+\w+)[ \t]*[<"]([^>"\n\0]+)'
+)
+_IN_MACRO = re.compile(r'-D\w+=[<"]([^>"]+)')
+_PACKAGES = ("torch", "pybind11", "nanobind", "numpy", "nvidia")
+_SEARCH = ("-isystem", "-iquote", "-idirafter", "-I")
+
+
+def search_option(group: tuple[str, ...]) -> tuple[str, str] | None:
+    """The option and folder of a flag such as `-Iinclude`."""
+    option = next((option for option in _SEARCH if group[0].startswith(option)), None)
+    return (option, "".join(group)[len(option) :]) if option else None
+
+
+class Includes:
+    """Paths are normalised, and relative to the project's root unless a flag spells them out."""
+
+    def __init__(self, context: Context, flags: Sequence[str]) -> None:
+        self._context = context
+        groups = list(hostflags.grouped(flags))
+        searched = (found[1] for found in map(search_option, groups) if found)
+        self.folders = [folder for folder in searched if self.is_own(folder)]
+        self._forced = [group[1] for group in groups if group[0] in ("-include", "-imacros")]
+        self._in_macros = [m[1] for group in groups if (m := _IN_MACRO.match("".join(group)))]
+
+    def is_own(self, path: str) -> bool:
+        """Whether it belongs to the project, as opposed to a toolkit or an installed package."""
+        if not os.path.isabs(path):
+            return True
+        # A project may itself be installed, and compile its sources where they lie.
+        trees = ["/usr/include"]
+        for tree, label in self._context.installed.items():
+            trees += (
+                [f"{tree}/{name}" for name in _PACKAGES] if label == "site-packages" else [tree]
+            )
+        return not any(f"{path}/".startswith(f"{tree}/") for tree in trees)
+
+    def _existing(self, name: str, beside: str) -> list[str]:
+        paths = (os.path.normpath(os.path.join(each, name)) for each in (beside, *self.folders))
+        return [p for p in paths if self.is_own(p) and os.path.isfile(self._context.root / p)]
+
+    def reached_from(self, source: str) -> list[str]:
+        source = os.path.normpath(source)
+        pending = [path for name in self._forced for path in self._existing(name, ".")]
+        for name in self._in_macros:
+            pending += self._existing(name, os.path.dirname(source))
+        pending.append(source)
+        found: set[str] = set()
+        while pending:
+            if (path := pending.pop()) not in found:
+                found.add(path)
+                for named in _NAMED.findall((self._context.root / path).read_bytes()):
+                    pending += self._existing(os.fsdecode(named), os.path.dirname(path))
+        return sorted(found - {source})

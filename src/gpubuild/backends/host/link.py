@@ -1,0 +1,169 @@
+"""Linking objects into a shared library, or into one object."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from gpubuild.backends.base import Compiled, Context
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.xcode import targets_apple
+from gpubuild.engine import SCRATCH, Blob, Engine, Step
+from gpubuild.engine.cache.files import signature
+from gpubuild.machine.compiler import HostCompiler
+from gpubuild.machine.python import is_temporary
+from gpubuild.model import Extension
+
+_OUTPUT = "linked"
+_LIBRARY_ENDINGS = (".so", ".dylib", ".a")
+# At link time these add start-up code that flushes denormals in the whole process.
+_FAST_MATH = ("-ffast-math", "-funsafe-math-optimizations", "-Ofast")
+
+
+def find_library(name: str, folders: Sequence[str], root: Path) -> Path | None:
+    """The file for `-lNAME`. Wheels hold only the versioned one, which the linker cannot find."""
+    patterns = [name[1:]] if name[0] == ":" else [f"lib{name}{end}" for end in _LIBRARY_ENDINGS]
+    for folder in folders:
+        for pattern in patterns:
+            if (path := root / folder / pattern).exists():
+                return path
+    versioned = (sorted((root / each).glob(f"lib{glob.escape(name)}.so.*")) for each in folders)
+    return next((paths[0] for paths in versioned if paths), None)
+
+
+class Linker:
+    def __init__(
+        self,
+        context: Context,
+        extension: Extension,
+        compiler: HostCompiler,
+        flags: Sequence[str] = (),
+        host: HostCompiler | None = None,
+    ) -> None:
+        """`flags` are the back end's own. `host` made the C++ objects, if `compiler` did not."""
+        self._openmp = "-lgomp" if host and host.family == "gcc" else "-fopenmp"
+        self._context = context
+        self._extension = extension
+        self._compiler = compiler
+        self._libraries: list[Path] = []
+        self._apple = targets_apple(compiler)
+        if extension.emit == "obj":
+            self.flags = ["-r", "-nostdlib", *flags]
+        else:
+            self.flags = [*self._kind_flags(), *self._shared_flags(), *flags]
+
+    def _kind_flags(self) -> list[str]:
+        extension = self._extension
+        if extension.emit == "executable":
+            return []
+        if not self._apple:
+            return ["-shared"]
+        # Python's symbols come from the interpreter, and Apple's linker must be told to allow that.
+        lookup = ["-undefined", "dynamic_lookup"]
+        if extension.binding != "none" or extension.script:
+            return ["-bundle", *lookup]
+        return ["-dynamiclib", "-install_name", f"@rpath/{extension.output.name}", *lookup]
+
+    def _shared_flags(self) -> Iterator[str]:
+        settings, script = self._extension.settings, self._extension.script
+        raw = [*self._compiler.flags, *(script.link_flags if script else ()), *settings.link_flags]
+        given = [self._context.relative(folder) for folder in settings.library_dirs]
+        folders = [*given, *self._option_values(raw, "-L")]
+        yield from map(self._context.relative, settings.objects)
+        yield from (f"-L{folder}" for folder in given)
+        runtime_dirs, private = list(settings.runtime_dirs), self._private(folders)
+        for name in settings.libraries:
+            if name[0] != ":" and ("/" in name or name.endswith(_LIBRARY_ENDINGS)):
+                yield self._context.relative(name)
+                continue
+            path = self._locate(name, folders)
+            yield f"-l:{path.name}" if path and ".so." in path.name else f"-l{name}"
+            if path and not script and path.suffix != ".a" and str(path.parent) in private:
+                runtime_dirs.append(str(path.parent))
+        for name in self._option_values(raw, "-l"):
+            self._locate(name, folders)
+        for folder in dict.fromkeys(filter(None, map(self._runtime_dir, runtime_dirs))):
+            spelled = folder.replace("$ORIGIN", "@loader_path") if self._apple else folder
+            yield from ("-Xlinker", "-rpath", "-Xlinker", spelled)
+        yield from [self._openmp] if settings.openmp else []
+        yield from ["-flto", "-O3"] if settings.lto else []
+        if settings.strip and not self._context.options.debug:
+            yield "-Wl,-x" if self._apple else "-s"
+        yield from (flag for flag in raw if flag not in (*_FAST_MATH, "-shared"))
+
+    @staticmethod
+    def _option_values(flags: Sequence[str], option: str) -> list[str]:
+        following = [*flags[1:], ""]
+        pairs = zip(flags, following, strict=False)
+        return [flag[2:] or after for flag, after in pairs if flag.startswith(option)]
+
+    def _private(self, folders: Sequence[str]) -> set[str]:
+        """The given folders that the loader does not search by itself. Stubs must never load."""
+        paths = {str(self._context.root / folder) for folder in folders}
+        return {p for p in paths - set(self._compiler.library_dirs) if not p.endswith("stubs")}
+
+    def _locate(self, name: str, folders: Sequence[str]) -> Path | None:
+        from_env = filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep))
+        system = [*from_env, *self._compiler.library_dirs]
+        root = self._context.root
+        path = find_library(name, folders, root)
+        if path is None and (path := find_library(name, system, root)) and ".so." in path.name:
+            return None  # a run-time package without its development files
+        if path:
+            # Flags such as -Bstatic choose the archive beside it.
+            self._libraries += [path, path.with_name(f"lib{name}.a")]
+        return path
+
+    def _runtime_dir(self, folder: str) -> str | None:
+        """For a wheel, a path that holds wherever it is installed, or none."""
+        install_dir = self._extension.install_dir
+        if folder.startswith(("$", "@")):
+            return folder
+        if install_dir is None:
+            return None if is_temporary(folder) else folder
+        path = Path(folder)
+        for site in sorted(self._context.machine.python.search_path, key=len, reverse=True):
+            if path.is_relative_to(site) and Path(site) != self._context.root:
+                return f"$ORIGIN/{os.path.relpath(path.relative_to(site), install_dir or '.')}"
+        return None if self._context.project.for_shipping else folder
+
+    def _files_read(self) -> dict[str, str]:
+        """Libraries, and any file that a flag names, such as a version script."""
+        root = self._context.root
+        words = [*self.flags, *(part for flag in self.flags for part in re.split("[,=@]", flag))]
+        paths = {
+            *self._libraries,
+            *(root / word for word in words if word and word[0] not in "-\0"),
+        }
+        paths |= {Path(folder, "ld") for folder in os.get_exec_path()}
+        paths |= set(map(Path, hostflags.named_linkers(self.flags)))
+        return {str(path): str(signature(str(path))) for path in paths if os.path.isfile(path)}
+
+    async def link(
+        self, engine: Engine, objects: Sequence[Blob], files: Mapping[str, Blob] | None = None
+    ) -> Blob:
+        """`files` are more inputs, which the flags name below SCRATCH."""
+        if self._extension.emit == "obj" and len(objects) == 1:
+            return objects[0]
+        inputs = {f"{index}.o": blob for index, blob in enumerate(objects)}
+        staged = [f"{SCRATCH}/{name}" for name in inputs]
+        step = Step(
+            "link",
+            ((self._compiler.program, *staged, *self.flags, "-o", f"{SCRATCH}/{_OUTPUT}"),),
+            (_OUTPUT,),
+            {**inputs, **(files or {})},
+            env=hostflags.keyed_environment("LIBRARY_PATH", "LD_RUN_PATH"),
+            cwd=self._context.root,
+            facts=self._files_read(),
+            cacheable=hostflags.untracked_flag(self.flags) is None,
+            memory_mb=600,
+            owner=self._extension.name,
+            source=self._extension.output.name,
+        )
+        return (await engine.run(step))[_OUTPUT]
+
+    async def combine(self, engine: Engine, units: Sequence[Compiled]) -> Blob:
+        return await self.link(engine, [blob for unit in units for blob in unit.objects])

@@ -1,0 +1,81 @@
+"""What the HIP, SYCL and Metal back ends have in common."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from gpubuild.backends.base import Compiled, Context
+from gpubuild.backends.cuda.targets import option_origin
+from gpubuild.backends.host.includes import Includes
+from gpubuild.backends.host.units import OBJECT, CommandUnit
+from gpubuild.engine import Engine, Program, Step
+from gpubuild.engine.step import fingerprint
+from gpubuild.errors import UsageError
+from gpubuild.machine.compiler import HostCompiler
+from gpubuild.model import Extension, Source
+
+
+class Stager(Protocol):
+    """Has sources compiled from converted copies."""
+
+    def add(self, path: str, includes: Includes) -> None: ...
+
+    async def restage(self, engine: Engine, step: Step, includes: Includes) -> Step: ...
+
+
+class OffloadUnit(CommandUnit):
+    """A source that one command compiles for the host and for every device."""
+
+    def __init__(
+        self,
+        context: Context,
+        extension: Extension,
+        source: Source,
+        program: Program,
+        flags: Sequence[str],
+        search_dirs: Sequence[str],
+        *,
+        tool: str,
+        stager: Stager | None = None,
+    ) -> None:
+        super().__init__(context, extension, source, program, flags, search_dirs, tool=tool)
+        self._path = context.relative(source.path)
+        self._includes = Includes(context, flags)
+        self._stager = stager
+        if stager:
+            stager.add(self._path, self._includes)
+
+    async def compile(self, engine: Engine) -> Compiled:
+        reads = (self._path, *self._includes.reached_from(self._path))
+        step = replace(self._step, reads=reads)
+        if self._stager:
+            step = await self._stager.restage(engine, step, self._includes)
+        result = await engine.run(step)
+        return Compiled((result[OBJECT],), result.log, readers=(step,))
+
+
+def keyed_by_processor(compiler: HostCompiler, flags: Sequence[str]) -> tuple[str, ...]:
+    """Put what `-march=native` means here into the key. Spelled out, it would reach device code."""
+    spelled = compiler.resolve_native(flags)
+    seed = () if spelled == tuple(flags) else (f"-frandom-seed={fingerprint(spelled)[:16]}",)
+    return (*flags, *seed)
+
+
+def requested_archs(command_line: str | None, variable: str) -> tuple[str, str] | None:
+    """The list that the user gave, and where."""
+    if command_line:
+        return command_line, option_origin(command_line)
+    text = os.environ.get(variable, "").strip(" \t\"'")
+    return (text, variable) if text else None
+
+
+def check_emit(extension: Extension, backend: str, *more: str) -> None:
+    possible = ("shared", "obj", *more)
+    if extension.emit not in (*possible, "executable"):
+        raise UsageError(
+            f"the {backend} back end cannot emit {extension.emit}",
+            f"choose from {', '.join(possible)}",
+        )

@@ -1,0 +1,192 @@
+"""Sources that the host compiler takes: C, C++ and assembly."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from gpubuild.backends.base import Compiled, Context, Narrowing, Text, TextUnit, Unit
+from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.assembly_flags import assembly_flags
+from gpubuild.backends.host.preprocess import (
+    DEPFILE_FLAGS,
+    TEXT,
+    embeds_files,
+    megabytes,
+    preprocess_step,
+)
+from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step, StepFailed
+from gpubuild.errors import UsageError
+from gpubuild.machine.compiler import INCLUDE_VARIABLES, HostCompiler
+from gpubuild.model import Extension, Source
+from gpubuild.report.blame import is_plain_error, with_source_line
+
+OBJECT = "unit.o"
+_QUICK_SECONDS = 2
+_PREPROCESSED = {"c++": "c++-cpp-output", "c": "cpp-output"}
+LANGUAGES = (*_PREPROCESSED, "assembler-with-cpp")
+
+
+def compile_step(
+    compiler: HostCompiler,
+    flags: Sequence[str],
+    text: Blob,
+    *,
+    owner: str,
+    source: str,
+    language: str = "c++",
+    as_assembly: bool = False,
+) -> Step:
+    """Compile preprocessed text to OBJECT, or to unoptimised assembly under that name."""
+    action = assembly_flags(compiler) if as_assembly else ["-c"]
+    kept = hostflags.after_preprocessing(tuple(flags))
+    return Step(
+        "compile",
+        ((compiler.program, *kept, *action, "-x", _PREPROCESSED[language], TEXT, "-o", OBJECT),),
+        (OBJECT,),
+        {TEXT: text},
+        env=hostflags.keyed_environment(),
+        memory_mb=int(150 + 140 * megabytes(text)),
+        priority=2 * megabytes(text),
+        owner=owner,
+        source=source,
+    )
+
+
+class CommandUnit(Unit):
+    """A source compiled by one ordinary command, and cached by the headers that it lists."""
+
+    def __init__(
+        self,
+        context: Context,
+        extension: Extension,
+        source: Source,
+        program: Program,
+        flags: Sequence[str],
+        search_dirs: Sequence[str],
+        *,
+        tool: str = "compile",
+        action: str = "-c",
+        cacheable: bool = True,
+        depfile_flags: Sequence[str] = DEPFILE_FLAGS,
+        env: dict[str, str] | None = None,
+    ) -> None:
+        path = context.relative(source.path)
+        self.source = source
+        self.command = (program.path, *flags, action, path)
+        self._step = Step(
+            tool,
+            ((program, *flags, *depfile_flags, action, path, "-o", f"{SCRATCH}/{OBJECT}"),),
+            (OBJECT,),
+            env=hostflags.keyed_environment(*INCLUDE_VARIABLES) | (env or {}),
+            cwd=context.root,
+            reads=(path,),
+            search_dirs=tuple(search_dirs),
+            # Debug information names the folder.
+            facts={"the folder": str(context.root)} if hostflags.has_debug_info(flags) else {},
+            cacheable=cacheable and hostflags.untracked_flag(flags) is None,
+            memory_mb=3000 if extension.binding == "torch" else 600,
+            priority=60 if extension.binding == "torch" else 5,
+            owner=extension.name,
+            source=path,
+        )
+
+    async def compile(self, engine: Engine) -> Compiled:
+        result = await engine.run(self._step)
+        return Compiled((result[OBJECT],), result.log, readers=(self._step,))
+
+
+class HostUnit(TextUnit):
+    """Preprocessed first, so that edits and flags that leave the text alone cost no compile."""
+
+    def __init__(
+        self,
+        context: Context,
+        owner: str,
+        compiler: HostCompiler,
+        flags: Sequence[str],
+        direct: CommandUnit,
+    ) -> None:
+        self.source = direct.source
+        self.command = direct.command
+        self._context = context
+        self._owner = owner
+        self._compiler = compiler
+        self._flags = flags
+        self._direct = direct
+        self._path = context.relative(self.source.path)
+        self._language = self.source.language or "c++"
+
+    async def preprocess(self, engine: Engine, narrowing: Narrowing | None) -> Text:
+        step = preprocess_step(
+            self._context,
+            self._compiler,
+            [*self._flags, "-x", self._language],
+            self._path,
+            owner=self._owner,
+            narrowing=narrowing,
+            real_paths=hostflags.has_debug_info(self._flags),
+        )
+        return Text({"host": await engine.run(step)}, (step,))
+
+    def _step(self, text: Text, as_assembly: bool) -> Step:
+        return compile_step(
+            self._compiler,
+            self._flags,
+            text.views["host"][TEXT],
+            owner=self._owner,
+            source=self._path,
+            language=self._language,
+            as_assembly=as_assembly,
+        )
+
+    async def compile_text(self, engine: Engine, text: Text) -> Compiled:
+        if embeds_files(engine, text.views["host"]):
+            return await self._direct.compile(engine)
+        result = await engine.run(self._step(text, as_assembly=False))
+        return Compiled((result[OBJECT],), text.views["host"].log + result.log, readers=text.steps)
+
+    async def host_assembly(self, engine: Engine, text: Text) -> Blob:
+        return (await engine.run(self._step(text, as_assembly=True)))[OBJECT]
+
+    async def compile(self, engine: Engine) -> Compiled:
+        try:
+            return await super().compile(engine)
+        except StepFailed as failure:
+            outcome = failure.outcome
+            if outcome.starved:
+                raise
+            # A second compile shows the macros behind an error, which is not worth a long wait.
+            if outcome.seconds > _QUICK_SECONDS and is_plain_error(outcome.log):
+                raise with_source_line(failure, self._context.root) from None
+        return await self.compile_after_failure(engine)
+
+    async def compile_after_failure(self, engine: Engine) -> Compiled:
+        # Preprocessed text has lost the macros and comments that excuse some warnings.
+        return await self._direct.compile(engine)
+
+
+def host_compiler(context: Context, extension: Extension) -> HostCompiler:
+    compiler = context.machine.host(extension.script.cxx if extension.script else ())
+    context.decide("compiler", str(compiler), "from CXX" if os.getenv("CXX") else "the default")
+    return compiler
+
+
+def host_unit(
+    context: Context, extension: Extension, source: Source, compiler: HostCompiler
+) -> Unit:
+    language = source.language
+    if language not in LANGUAGES:
+        raise UsageError(
+            f"{source.path} is {language} source, which this back end cannot compile",
+            "choose its back end with --backend",
+        )
+    flags = compiler.resolve_native(hostflags.host_flags(extension, source, compiler, context))
+    searched = hostflags.search_dirs(flags, compiler)
+    spelled = flags if "-x" in flags else (*flags, "-x", language)
+    direct = CommandUnit(context, extension, source, compiler.program, spelled, searched)
+    if language in _PREPROCESSED and not (
+        hostflags.untracked_flag(flags) or hostflags.needs_source(flags)
+    ):
+        return HostUnit(context, extension.name, compiler, flags, direct)
+    return direct

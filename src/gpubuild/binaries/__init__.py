@@ -1,0 +1,1 @@
+"""Reads built files: ELF, fatbins, PTX, and the stamp that gpubuild leaves in them."""

@@ -1,1 +1,0 @@
-"""Files, settings and variables, turned into the model."""

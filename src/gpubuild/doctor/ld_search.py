@@ -1,0 +1,134 @@
+"""Follows the dynamic loader's search on paper. `ldd` would run code from the file."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import shutil
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from gpubuild.binaries.elf import Damaged, Elf, Linkage, mapped
+from gpubuild.machine.command import ask
+from gpubuild.machine.machine import Machine
+
+_DEFAULT_DIRS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
+_IN_EVERY_PYTHON = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0")
+OF_TORCH = re.compile(r"lib(c10|torch|shm|caffe2)\w*\.so")
+
+
+@dataclass
+class Closure:
+    """The libraries that loading one file brings in."""
+
+    found: dict[str, str] = field(default_factory=dict)  # paths by name, in the order of loading
+    missing: list[str] = field(default_factory=list)
+    after_torch: list[str] = field(default_factory=list)  # found only once torch is imported
+
+
+def _expanded(folders: Iterable[str], path: str) -> list[str]:
+    origin = os.path.dirname(path)
+    return [each.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for each in folders]
+
+
+class Loader:
+    def __init__(self, machine: Machine, unpacked: Mapping[str, Path]) -> None:
+        """`unpacked` holds the files of a wheel, by the paths that they will have."""
+        self._machine = machine
+        self._unpacked = unpacked
+        self._linkages: dict[str, Linkage | None] = {}
+        self._defined: dict[str, set[bytes]] = {}
+
+    def _file(self, path: str) -> Path:
+        return self._unpacked.get(os.path.normpath(path), Path(path))
+
+    def linkage(self, path: str) -> Linkage | None:
+        if path not in self._linkages:
+            self._linkages[path] = None
+            if os.path.isfile(self._file(path)):
+                with contextlib.suppress(OSError, Damaged), mapped(self._file(path)) as data:
+                    self._linkages[path] = Elf(data).linkage()
+        return self._linkages[path]
+
+    def defined(self, path: str) -> set[bytes]:
+        if path not in self._defined:
+            self._defined[path] = set()
+            with contextlib.suppress(OSError, Damaged), mapped(self._file(path)) as data:
+                self._defined[path] = Elf(data).symbols().defined
+        return self._defined[path]
+
+    @cached_property
+    def python(self) -> tuple[str, Linkage | None]:
+        path = os.path.realpath(self._machine.python.executable)
+        return path, self.linkage(path)
+
+    @cached_property
+    def _cached(self) -> list[tuple[str, str]]:
+        ldconfig = shutil.which("ldconfig") or shutil.which("ldconfig", path="/sbin:/usr/sbin")
+        listing = ask([ldconfig, "-p"]).stdout if ldconfig else ""
+        return re.findall(r"(?m)^\s+(\S+) \(.*\) => (.*)$", listing)
+
+    @cached_property
+    def _torch_dirs(self) -> list[str]:
+        """Where `import torch` loads libraries from."""
+        if (torch := self._machine.torch) is None:
+            return []
+        wheels = glob.glob(f"{glob.escape(str(torch.root.parent))}/nvidia/*/lib")
+        return [torch.library_dir, *sorted(wheels)]
+
+    def _first(self, paths: Iterable[str], processor: str) -> str | None:
+        fitting = (p for p in paths if (it := self.linkage(p)) and it.processor == processor)
+        return next(fitting, None)
+
+    def _search(self, name: str, path: str, own: Linkage, rpath: list[str]) -> str | None:
+        if "/" in name:
+            return self._first(_expanded([name], path), own.processor)
+        folders = [
+            *([] if own.runpath else rpath),
+            *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")),
+            *_expanded(own.runpath, path),
+        ]
+        paths = [os.path.join(folder, name) for folder in folders]
+        paths += [cached for known, cached in self._cached if known == name]
+        paths += [os.path.join(folder, name) for folder in _DEFAULT_DIRS]
+        return self._first(paths, own.processor)
+
+    def closure(self, path: str, linkage: Linkage) -> Closure:
+        closure = Closure()
+        executable, python = self.python
+        # conda's Python has an rpath, and every library that it loads inherits it.
+        inherited = _expanded(python.rpath, executable) if python else []
+        queue = deque([(path, linkage, inherited, False)])
+        while queue:
+            user, own, inherited, in_torch = queue.popleft()
+            rpath = [*_expanded(own.rpath, user), *inherited]
+            for name in own.needed:
+                if name in closure.found or name in closure.missing:
+                    continue
+                found = self._search(name, user, own, rpath)
+                if found is None or OF_TORCH.fullmatch(name):
+                    beside = (os.path.join(folder, name) for folder in self._torch_dirs)
+                    with_torch = self._first(beside, own.processor)
+                    if with_torch and not found and not in_torch:
+                        closure.after_torch.append(name)
+                    found = with_torch or found
+                if found and (its := self.linkage(found)):
+                    closure.found[name] = os.path.normpath(found)
+                    queue.append((found, its, rpath, in_torch or bool(OF_TORCH.fullmatch(name))))
+                elif not in_torch:  # torch has its own ways to find what it needs
+                    closure.missing.append(name)
+        return closure
+
+    def unresolved(self, needed: set[bytes], closure: Closure) -> list[bytes]:
+        missing = {name for name in needed if not name.startswith((b"Py", b"_Py"))}
+        executable, python = self.python
+        always = [self._search(name, executable, python, []) for name in _IN_EVERY_PYTHON if python]
+        for path in filter(None, [*closure.found.values(), *always]):
+            if missing:
+                missing -= self.defined(path)
+        return sorted(missing)

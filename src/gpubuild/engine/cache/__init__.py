@@ -1,0 +1,1 @@
+"""The local cache: results by key, and the checks that a result still holds."""

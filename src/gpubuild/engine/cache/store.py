@@ -1,0 +1,191 @@
+"""The cache on disk: blobs named by digest, and small records named by key.
+
+Everything is written atomically and checked when read. Another format lives in another folder.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from gpubuild.engine.cache.files import read_file
+from gpubuild.engine.step import Blob, digest_of
+from gpubuild.errors import UsageError
+
+FORMAT = "v1"
+_DEFAULT_LIMIT = "10G"
+_USE_GRAIN_SECONDS = 600  # how stale the time of last use may be; renewing it is a write
+_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+class LostBlob(Exception):
+    """A blob was damaged, or trimmed away after a step had found it."""
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("GPUBUILD_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("gpubuild")
+
+
+def parse_size(text: str, origin: str) -> int:
+    match = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([KMGT])I?)?B?\s*", text.upper())
+    if not match:
+        raise UsageError(f"{origin}: {text!r} is not a size", "write one such as 500M or 20G")
+    return int(float(match[1]) * _UNITS[match[2] or ""])
+
+
+def size_limit() -> int:
+    variable = "GPUBUILD_CACHE_SIZE"
+    return parse_size(os.environ.get(variable) or _DEFAULT_LIMIT, variable)
+
+
+def write_atomically(path: str, data: bytes, mode: int = 0o666) -> None:
+    """Readers see the old file or the new one, and a process that has the old one keeps it."""
+    folder = os.path.dirname(path) or "."
+    os.makedirs(folder, exist_ok=True)
+    partial = os.path.join(folder, f".gpubuild-{os.urandom(8).hex()}.partial")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+        os.replace(partial, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+        raise
+
+
+class Store:
+    """Writes to `cache` while it can, then to `spill`, a folder that lasts for this build."""
+
+    def __init__(
+        self,
+        cache: Path | None,
+        spill: Path | None = None,
+        on_unwritable: Callable[[OSError], None] = lambda error: None,
+    ) -> None:
+        self._roots = [str(root / FORMAT) for root in (cache, spill) if root]
+        self._writable = list(self._roots)
+        self._on_unwritable = on_unwritable
+        self._suspicious = False
+        self.bytes_added = 0
+
+    @classmethod
+    @contextlib.contextmanager
+    def temporary(cls) -> Iterator[Store]:
+        with tempfile.TemporaryDirectory(prefix="gpubuild-") as folder:
+            yield cls(None, Path(folder))
+
+    def suspect_damage(self) -> None:
+        """From now on `has` checks content too, so that one pass finds all that is damaged."""
+        self._suspicious = True
+
+    def leave_cache(self) -> None:
+        """From now on use only the spill folder, which no other process trims."""
+        self._roots = self._writable = self._roots[-1:]
+
+    def _paths(self, kind: str, name: str) -> list[str]:
+        # The spill folder comes first once it is in use: it holds the newer record.
+        roots = self._roots[::-1] if len(self._writable) == 1 else self._roots[:1]
+        return [f"{root}/{kind}/{name[:2]}/{name}" for root in roots]
+
+    def _write(self, kind: str, name: str, data: bytes) -> None:
+        *preferred, last = self._writable
+        for root in preferred:
+            try:
+                write_atomically(f"{root}/{kind}/{name[:2]}/{name}", data)
+            except OSError as error:
+                before, self._writable = self._writable, [last]
+                if len(before) > 1:  # another thread may have failed first
+                    self._on_unwritable(error)
+            else:
+                self.bytes_added += len(data)
+                return
+        write_atomically(f"{last}/{kind}/{name[:2]}/{name}", data)
+
+    def _contents(self, kind: str, name: str) -> Iterator[tuple[str, bytes]]:
+        for path in self._paths(kind, name):
+            try:
+                data, stat = read_file(path)
+            except OSError:
+                continue
+            _mark_used(path, stat)
+            yield path, data
+
+    def put(self, data: bytes) -> Blob:
+        blob = Blob(digest_of(data), len(data))
+        if self._intact(blob) is None:
+            self._write("blobs", blob.digest, data)
+        return blob
+
+    def has(self, blob: Blob) -> bool:
+        if self._suspicious:
+            return self._intact(blob) is not None
+        for path in self._paths("blobs", blob.digest):
+            try:
+                stat = os.stat(path)
+            except OSError:
+                continue
+            if stat.st_size == blob.size:
+                _mark_used(path, stat)
+                return True
+        return False
+
+    def read(self, blob: Blob) -> bytes:
+        data = self._intact(blob)
+        if data is None:
+            raise LostBlob(blob.digest)
+        return data
+
+    def _intact(self, blob: Blob) -> bytes | None:
+        for path, data in self._contents("blobs", blob.digest):
+            if digest_of(data) == blob.digest:
+                return data
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        return None
+
+    def load(self, key: str) -> Any:
+        """The record saved under `key`, or None."""
+        for _, data in self._contents("records", key):
+            checksum, _, payload = data.partition(b"\n")
+            if digest_of(key.encode() + payload).encode() == checksum:
+                return json.loads(payload.decode())
+        return None
+
+    def save(self, key: str, record: object) -> None:
+        payload = json.dumps(record).encode()
+        self._write("records", key, digest_of(key.encode() + payload).encode() + b"\n" + payload)
+
+    @contextlib.contextmanager
+    def lock(self, key: str, give_up: Callable[[], bool]) -> Iterator[None]:
+        """Keep other processes from the same work. The system frees the lock of a dead one."""
+        import filelock
+
+        lock = filelock.FileLock(f"{self._writable[0]}/locks/{key[:4]}")
+        while not lock.is_locked and not give_up():
+            try:
+                lock.acquire(timeout=0.2, poll_interval=0.02)
+            except filelock.Timeout:
+                continue
+            except (OSError, NotImplementedError):
+                break  # the lock only saves work
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _mark_used(path: str, stat: os.stat_result) -> None:
+    if time.time() - stat.st_mtime > _USE_GRAIN_SECONDS:
+        with contextlib.suppress(OSError):
+            os.utime(path)

@@ -1,0 +1,1 @@
+"""Other machines: the shared cache and the Dask cluster."""

@@ -1,1 +1,0 @@
-"""Filters of preprocessed text. They run as steps, and use only the standard library."""

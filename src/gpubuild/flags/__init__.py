@@ -1,0 +1,1 @@
+"""The command lines of nvcc and of the host compiler, each read from one table of flags."""

@@ -1,0 +1,62 @@
+"""Runs at the start of each child Python. It imports nothing until torch's builder is asked for."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+INSTALLER_VARIABLE = "_GPUBUILD_INSTALLER"
+# The overlay's folder of gpubuild's own dependencies, and the folders in it.
+DEPENDENCIES = "dependencies"
+FETCHED = "fetched"
+ANY_PYTHON = "any"
+STABLE_ABI = "abi3"
+_REPLACED = "torch.utils.cpp_extension"
+
+
+def abi_folders(extension_suffix: str) -> list[str]:
+    """The folders of dependencies that a Python with this suffix can import, the best first."""
+    # As in `.cpython-314t-x86_64-linux-gnu.so`. Such a Python would try abi3 modules, and crash.
+    free_threaded = extension_suffix.partition("-")[2].lstrip("0123456789").startswith("t")
+    return [FETCHED, ANY_PYTHON, extension_suffix, *([] if free_threaded else [STABLE_ABI])]
+
+
+class _Redirect:
+    def __init__(self, dependencies: Sequence[str]) -> None:
+        self._dependencies = dependencies
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        is_ours = name == _REPLACED or name.startswith("gpubuild.")
+        if is_ours:
+            # Last on the path, so that the environment's own packages stay in force.
+            sys.path += [folder for folder in self._dependencies if folder not in sys.path]
+        return importlib.machinery.ModuleSpec(name, self) if name == _REPLACED else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        # The very same object, so that what a script assigns to it reaches the build.
+        sys.modules[_REPLACED] = importlib.import_module("gpubuild.torch")
+
+
+def _is_build_backend() -> bool:
+    """Whether pip or uv started this process to call a hook of a project's build backend."""
+    arguments = sys.orig_argv[1:]
+    by_pip = any(argument.endswith("_in_process.py") for argument in arguments[:2])
+    return by_pip or ("-c" in arguments and "as backend" in arguments[-1])
+
+
+def install(overlay: str) -> None:
+    names = abi_folders(importlib.machinery.EXTENSION_SUFFIXES[0])
+    sys.meta_path.insert(0, _Redirect([os.path.join(overlay, DEPENDENCIES, n) for n in names]))
+    if INSTALLER_VARIABLE in os.environ and _is_build_backend():
+        from gpubuild.inject.supply import supply
+
+        supply(overlay)

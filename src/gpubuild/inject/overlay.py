@@ -1,0 +1,93 @@
+"""A temporary folder that gives child processes gpubuild, and the run of such a child."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from gpubuild.errors import UsageError
+from gpubuild.inject.dependencies import lend
+from gpubuild.inject.hook import DEPENDENCIES, FETCHED
+from gpubuild.report.console import say
+from gpubuild.report.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identity
+
+
+def _path_with_nvcc(python: str | None) -> str:
+    """Scripts look for nvcc on PATH, and quietly build without their kernels if it is not there."""
+    path = os.environ.get("PATH", os.defpath)
+    if shutil.which("nvcc"):
+        return path
+    from gpubuild.backends.cuda.toolkit import default_toolkit
+
+    toolkit = default_toolkit(python)
+    return os.pathsep.join([path, os.path.dirname(toolkit.nvcc)]) if toolkit else path
+
+
+@contextlib.contextmanager
+def overlay(variables: Mapping[str, str], python: str | None = None) -> Iterator[dict[str, str]]:
+    """The environment for the children, with `variables` added."""
+    with tempfile.TemporaryDirectory(prefix="gpubuild-") as name:
+        folder = Path(name)
+        (folder / "gpubuild").symlink_to(Path(__file__).parent.parent)
+        lend(folder)
+        shutil.copy(Path(__file__).with_name("_sitecustomize.py"), folder / "sitecustomize.py")
+        yield {
+            **os.environ,
+            **variables,
+            "PATH": _path_with_nvcc(python),
+            "PYTHONPATH": os.pathsep.join(filter(None, [name, os.environ.get("PYTHONPATH")])),
+            # Or another Python version would leave its bytecode in our site-packages.
+            "PYTHONDONTWRITEBYTECODE": "1",
+            FILE_VARIABLE: str(folder / "relay"),
+            STREAM_VARIABLE: stream_identity(),
+        }
+
+
+def fetched_folder(env: Mapping[str, str]) -> Path:
+    """Where the children with this environment find the dependencies that could not be lent."""
+    return Path(env[FILE_VARIABLE]).parent / DEPENDENCIES / FETCHED
+
+
+def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list[str]]:
+    pending = ""
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(0.02)
+        *lines, pending = (pending + relayed.read()).split("\n")
+        yield from map(json.loads, lines)
+        if process.returncode is not None:
+            return
+
+
+def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
+    """Its exit status, and whether it built anything through gpubuild."""
+    used, error = False, None
+    with open(env[FILE_VARIABLE], "w+", encoding="ascii") as relayed:
+        try:
+            process = subprocess.Popen(argv, env=env)
+        except OSError as problem:
+            raise UsageError(f"cannot run {argv[0]}: {problem.strerror}") from None
+        try:
+            for kind, text in _follow(process, relayed):
+                used = True
+                if kind == "line":
+                    say(text)
+                error = text if kind == "error" else error
+        except KeyboardInterrupt:
+            try:
+                process.wait(0.3)  # from a terminal, it has had the signal too
+            except subprocess.TimeoutExpired:
+                process.send_signal(signal.SIGINT)
+                process.wait()
+            raise
+    if process.returncode and error:
+        say(f"gpubuild: error: {error}")
+    return (process.returncode if process.returncode >= 0 else 128 - process.returncode), used

@@ -1,0 +1,1 @@
+"""What this machine has: Python, torch, host compilers and NVIDIA GPUs."""

@@ -1,0 +1,150 @@
+"""Host compilers of the gcc and clang families."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import itertools
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpubuild.engine import Program
+from gpubuild.engine.cache.store import Store
+from gpubuild.engine.step import fingerprint
+from gpubuild.errors import ToolchainError, UsageError
+from gpubuild.machine.command import ask
+from gpubuild.machine.identity import identify
+
+LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
+INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
+_COMPILER_NAME = re.compile(r"([\w.-]+-)?(g|clang)\+\+(-[0-9]+)?")
+_PROCESSOR = re.compile(r"-m(arch|tune|cpu)=")
+
+
+@dataclass(frozen=True)
+class HostCompiler:
+    program: Program
+    flags: tuple[str, ...]  # the words after the program in CXX
+    family: str  # gcc or clang
+    version: tuple[int, ...]
+    target: str
+    include_dirs: tuple[str, ...]
+    library_dirs: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.family} {'.'.join(map(str, self.version))} at {self.program.path}"
+
+    @property
+    def processor(self) -> str:
+        return self.target.partition("-")[0]
+
+    @property
+    def is_x86(self) -> bool:
+        return bool(re.match(r"x86_64|amd64|i[3-6]86", self.target))
+
+    def resolve_native(self, flags: Sequence[str]) -> tuple[str, ...]:
+        """Spell out `-march=native` and its kin, which mean something else on another machine."""
+        last = {flag.partition("=")[0]: flag for flag in flags if _PROCESSOR.match(flag)}
+        native = tuple(flag for flag in last.values() if flag.endswith("=native"))
+        if not native:
+            return tuple(flags)
+        # An explicit -mno-X beats native wherever it stands, so the rest comes after.
+        replaced = tuple(flag.removesuffix("native") for flag in native)
+        rest = (flag for flag in flags if not flag.startswith(replaced))
+        return (*_native_flags(self.program.path, self.family, tuple(last.values())), *rest)
+
+
+def command_from(variable: str) -> tuple[str, ...]:
+    """The words of a variable such as CXX."""
+    text = os.environ.get(variable, "")
+    try:
+        return (text,) if os.path.isfile(text) else tuple(shlex.split(text))
+    except ValueError as error:
+        raise UsageError(f"{variable} cannot be read: {error}", "correct its quotes") from None
+
+
+def without_launcher(command: Sequence[str]) -> tuple[str, ...]:
+    words = tuple(command)
+    while len(words) > 1 and os.path.basename(words[0]) in LAUNCHERS:
+        words = words[1:]
+    return words
+
+
+def default_cxx() -> tuple[str, ...]:
+    installed = (name for name in ("c++", "g++", "clang++") if shutil.which(name))
+    return command_from("CXX") or (next(installed, "c++"),)
+
+
+def installed_compilers(*more_folders: str) -> list[str]:
+    """The path of every g++ and clang++ on PATH, in `more_folders` or in Red Hat's toolsets."""
+    found: dict[str, str] = {}
+    toolsets = sorted(glob.glob("/opt/rh/*toolset-*/root/usr/bin"))
+    for folder in filter(None, [*os.get_exec_path(), *more_folders, *toolsets]):
+        for path in sorted(glob.glob(f"{glob.escape(folder)}/*g++*"), key=len):
+            if _COMPILER_NAME.fullmatch(os.path.basename(path)) and shutil.which(path):
+                real = os.path.realpath(path)
+                if os.path.basename(real) not in LAUNCHERS:
+                    found.setdefault(real, path)
+    return list(found.values())
+
+
+def locate_compiler(command: Sequence[str]) -> tuple[str, list[str]]:
+    """The program's path, and the flags that follow it."""
+    name, *flags = without_launcher(command)
+    path = shutil.which(name)
+    if path is None:
+        raise ToolchainError(
+            f"the C++ compiler {name!r} was not found",
+            "install one (apt install g++, or conda install gxx_linux-64), or set CXX to its path",
+        )
+    return os.path.abspath(path), flags
+
+
+def probe_host(command: Sequence[str], store: Store) -> HostCompiler:
+    path, flags = locate_compiler(command)
+    unset = dict.fromkeys(INCLUDE_VARIABLES)
+    answer = ask([path, *flags, "-E", "-dM", "-v", "-x", "c++", os.devnull], env=unset)
+    macros = dict(re.findall(r"(?m)^#define (\w+) (.*)$", answer.stdout))
+    if answer.returncode or "__GNUC__" not in macros:
+        raise ToolchainError(
+            f"{path} does not work as a C++ compiler: {answer.stderr.strip()[-300:]}",
+            "set CXX to g++ or clang++",
+        )
+    family = "clang" if "__clang__" in macros else "gcc"
+    parts = {
+        "clang": ("__clang_major__", "__clang_minor__"),
+        "gcc": ("__GNUC__", "__GNUC_MINOR__"),
+    }[family]
+    searched = answer.stderr.partition("<...> search starts here:")[2].partition("End of search")[0]
+    target = re.search(r"(?m)^Target: (.*)", answer.stderr)
+    libraries = re.search(r"(?m)^LIBRARY_PATH=(.*)", answer.stderr)
+    # The driver may be a wrapper, so the compiler proper that it starts counts too.
+    proper = re.findall(r'(?m)^ "?(/[^"\n]*?)"? (?:-E|-cc1) ', answer.stderr)
+    assembler = ask([path, *flags, "-print-prog-name=as"]).stdout.strip()
+    files = identify(store, path, *proper, shutil.which(assembler) or "")
+    return HostCompiler(
+        Program(path, fingerprint(files, macros, os.path.basename(path))),
+        tuple(flags),
+        family,
+        tuple(int(macros[part]) for part in parts),
+        target[1] if target else "",
+        tuple(os.path.normpath(line.strip()) for line in searched.strip().splitlines()),
+        tuple(map(os.path.normpath, libraries[1].split(":"))) if libraries else (),
+    )
+
+
+@functools.cache
+def _native_flags(path: str, family: str, native: tuple[str, ...]) -> list[str]:
+    listing = ask([path, *native, "-###", "-E", "-x", "c++", os.devnull]).stderr
+    commands = [line for line in listing.splitlines() if line.startswith(" ")]
+    words = shlex.split(commands[-1]) if commands else []
+    pairs = list(itertools.pairwise(words))
+    if family == "gcc":
+        parameters = [f"--param={value}" for word, value in pairs if word == "--param"]
+        return [word for word in words if word.startswith("-m")] + parameters
+    wanted = [pair for pair in pairs if pair[0] in ("-target-cpu", "-tune-cpu", "-target-feature")]
+    return [spelled for pair in wanted for word in pair for spelled in ("-Xclang", word)]

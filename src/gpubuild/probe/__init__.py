@@ -1,1 +1,0 @@
-"""What this machine has: Python, torch, compilers, toolkits and devices."""

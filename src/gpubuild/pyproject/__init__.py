@@ -1,0 +1,1 @@
+"""Projects with a `[tool.gpubuild]` table: reading, building, shipping and starting one."""

@@ -1,0 +1,80 @@
+"""What an isolated build has to fetch, because this machine lacks it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from gpubuild.backends.cuda.toolkit import choose_toolkit
+from gpubuild.engine.cache.store import Store
+from gpubuild.errors import GpubuildError, ToolchainError
+from gpubuild.machine.machine import Machine
+from gpubuild.machine.nvidia_gpus import visible_devices
+from gpubuild.model import Options
+from gpubuild.pyproject.selection import Wanted, backend_for, wanted_extensions
+from gpubuild.pyproject.table.source_tree import Tree
+from gpubuild.pyproject.table.switches import Switches
+
+_FIRST_WITH_WHEELS = "13.0"
+# Left unnamed, crt and nvvm arrive in newer releases, whose PTX this ptxas refuses.
+_COMPILER = ("nvcc", "cudart", "cccl", "crt", "nvvm", "culibos")
+_LIBRARIES = ("cublas", "cufft", "curand", "cusolver", "cusparse", "nvjitlink", "nvrtc")
+
+
+def _binding_packages(wanted: list[Wanted], machine: Machine) -> Iterator[str]:
+    names = {each.entry.binding for each in wanted}
+    torch = machine.torch if "torch" in names else None
+    if torch and not (torch.root / "include/pybind11").exists():
+        names.add("pybind11")
+    for name in sorted(names & {"pybind11", "nanobind"}):
+        if not machine.python.find_package(name, f"include/{name}/{name}.h"):
+            yield name
+
+
+def _lacks_toolkit(machine: Machine, with_torch: bool) -> bool:
+    compiler = machine.host().program.path
+    try:
+        choose_toolkit(machine.python, machine.torch if with_torch else None, compiler)
+    except ToolchainError:
+        return True
+    return False
+
+
+def _compiler_wheels(
+    tree: Tree, wanted: list[Wanted], options: Options, machine: Machine
+) -> Iterator[str]:
+    is_cuda = backend_for(wanted, options, machine).value == "cuda"
+    users = [each for each in wanted if is_cuda and "cuda" in each.sections]
+    kernels = tree.table.kernels if options.backend in (None, "cuda") else ()
+    optional = [*(each.optional for each in users), *(each.optional for each in kernels)]
+    # Optional code is worth the download only where it can run.
+    if not optional or (all(optional) and not visible_devices()):
+        return
+    with_torch = any(each.entry.binding == "torch" for each in users)
+    if with_torch and machine.torch is None:
+        return
+    release = (machine.torch and machine.torch.cuda) or _FIRST_WITH_WHEELS
+    if float(release) < float(_FIRST_WITH_WHEELS):
+        if with_torch:
+            return  # the build prints the conda command
+        release = _FIRST_WITH_WHEELS
+    if _lacks_toolkit(machine, with_torch):
+        linked = " ".join(
+            n for e in users for n in e.entry.libraries + e.sections["cuda"].libraries
+        )
+        # Torch has brought these libraries already.
+        extras = [name for name in _LIBRARIES if name in linked.lower() and not with_torch]
+        yield f"cuda-toolkit[{','.join([*_COMPILER, *extras])}]=={release}.*"
+
+
+def build_requirements(tree: Tree, options: Options, switches: Switches) -> list[str]:
+    """Installers ask this before they ask for metadata, so a missing tool is no error here."""
+    wanted = wanted_extensions(tree, switches)
+    with Store.temporary() as store:
+        machine = Machine(store)
+        requirements = list(_binding_packages(wanted, machine))
+        if sys.platform == "linux":
+            with contextlib.suppress(GpubuildError):
+                requirements += _compiler_wheels(tree, wanted, options, machine)
+    return requirements

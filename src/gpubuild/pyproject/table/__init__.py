@@ -1,0 +1,1 @@
+"""Reads the `[tool.gpubuild]` table, and turns it into the model."""

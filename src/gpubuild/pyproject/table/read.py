@@ -1,0 +1,175 @@
+"""Reads pyproject.toml as people save it, and refuses a table that cannot be right."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+from gpubuild.errors import UsageError
+from gpubuild.model.archs import parse_archs
+from gpubuild.model.limits import MAX_BYTES, MAX_OUTPUTS
+from gpubuild.pyproject.table.schema import ArchList, DeviceTable, SourceTable, Table
+from gpubuild.pyproject.table.validate import Checker, Problem, closest
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+SECTIONS = ("cuda", "hip", "sycl", "metal", "cpu")
+KERNEL_KINDS = ("ptx", "cubin", "fatbin")
+_SHOWN = 20
+_ROOT = "tool.gpubuild"
+
+
+def _read_text(root: Path) -> str:
+    path = root / "pyproject.toml"
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        fix = "name the project's folder, or start one with `gpubuild new NAME`"
+        raise UsageError(f"cannot read {path}: {error.strerror}", fix) from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(
+            f"{path} is over the limit of {MAX_BYTES >> 20} MiB", "list sources with globs"
+        )
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{line}: this is not UTF-8", "save the file as UTF-8") from None
+
+
+def read_pyproject(root: Path) -> dict[str, Any]:
+    text = _read_text(root)
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:
+        cause = f"{root / 'pyproject.toml'} is not valid TOML: {error}"
+        if place := re.search(r"at line ([0-9]+)", str(error)):
+            # Escapes show a no-break space or a curly quote for what it is.
+            line = text.split("\n")[int(place[1]) - 1].removesuffix("\r")
+            cause += f"\n    {line[:200].encode('unicode_escape').decode()}"
+        raise UsageError(cause) from None
+
+
+def lookup(document: Any, dotted: str) -> Any:
+    """The value at a dotted key, or None."""
+    for key in dotted.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def arch_text(archs: ArchList | None) -> str | None:
+    """Text for the arch parser. The model holds 90 as 90.0, and 9.0 has to stay 9.0."""
+    if isinstance(archs, tuple):
+        return ";".join(arch_text(each) or "" for each in archs)
+    if isinstance(archs, float):
+        return f"{archs:g}" if archs >= 30 else str(archs)
+    return archs
+
+
+def _arch_problems(place: str, table: Any) -> Iterator[Problem]:
+    for key in ("archs", "min_arch"):
+        if (text := arch_text(getattr(table, key, None))) is not None:
+            try:
+                parse_archs(text, "")
+            except UsageError as error:
+                cause = f"{error.cause.removeprefix(': ')}; {error.fix}"
+                yield Problem(f"{place}.{key.replace('_', '-')}", cause)
+    for index, source in enumerate(table.sources):
+        if isinstance(source, SourceTable):
+            listing = DeviceTable(archs=source.archs, min_arch=source.min_arch)
+            yield from _arch_problems(f"{place}.sources[{index}]", listing)
+
+
+def _contradictions(table: Table) -> Iterator[Problem]:
+    if len(table.extensions) + len(table.kernels) > MAX_OUTPUTS:
+        yield Problem(_ROOT, f"over the limit of {MAX_OUTPUTS} extensions and kernel files")
+        return
+    taken: set[str] = set()
+    for index, extension in enumerate(table.extensions):
+        place = f"{_ROOT}.extensions[{index}]"
+        sections = {name: s for name in SECTIONS if (s := getattr(extension, name))}
+        names = {extension.name, *(section.name for section in sections.values() if section.name)}
+        for name in sorted(names & taken):
+            yield Problem(f"{place}.name", f"an earlier extension is also called {name}")
+        taken |= names
+        if not extension.sources and not any(section.sources for section in sections.values()):
+            yield Problem(place, "sources is missing")
+        if extension.torch_stable_abi and extension.binding != "torch":
+            yield Problem(f"{place}.torch-stable-abi", 'it needs binding = "torch"')
+        yield from _arch_problems(place, extension)
+        for name, section in sections.items():
+            yield from _arch_problems(f"{place}.{name}", section)
+    for index, kernel in enumerate(table.kernels):
+        place, output = f"{_ROOT}.kernels[{index}]", PurePosixPath(kernel.output)
+        if output.is_absolute() or ".." in output.parts or not output.name:
+            yield Problem(f"{place}.output", "expected a path in the wheel, like mypkg/kernels.ptx")
+        if str(output) in taken:
+            yield Problem(f"{place}.output", f"an earlier kernel file is also {output}")
+        taken.add(str(output))
+        if not kernel.emit and output.suffix[1:] not in KERNEL_KINDS:
+            yield Problem(place, f"emit is missing, and the name {output.name} does not say it")
+        yield from _arch_problems(place, kernel)
+
+
+def _lines(text: str) -> dict[str, int]:
+    """The line of each header and key, as far as a look at single lines can tell."""
+    lines: dict[str, int] = {}
+    arrays: Counter[str] = Counter()
+    place = ""
+    for number, line in enumerate(text.split("\n"), 1):
+        if header := re.match(r"\s*(\[\[?) *([\w.-]+) *\]", line):
+            place = header[2]
+            arrays[place] += header[1] == "[["
+            array = ".".join(place.split(".")[:3])
+            place = place.replace(array, f"{array}[{max(arrays[array] - 1, 0)}]", arrays[array] > 0)
+            lines.setdefault(place, number)
+        elif key := re.match(r"\s*([\w.-]+) *=", line):
+            lines.setdefault(f"{place}.{key[1]}", number)
+    return lines
+
+
+def _refusal(problems: list[Problem], text: str) -> UsageError:
+    lines, shown = _lines(text), []
+    for problem in problems[:_SHOWN]:
+        ends = [match.start() for match in re.finditer(r"[.\[]|$", problem.place)]
+        line = next((lines[p] for e in reversed(ends) if (p := problem.place[:e]) in lines), None)
+        shown.append(f"pyproject.toml{f':{line}' if line else ''}: {problem.place}: {problem.text}")
+    if len(problems) > _SHOWN:
+        shown.append(f"and {len(problems) - _SHOWN} more")
+    return UsageError("\n".join(shown))
+
+
+def parse_table(values: Mapping[str, Any], text: str = "") -> Table:
+    """`values` is what stands under `[tool.gpubuild]`. The file's `text` gives line numbers."""
+    checker = Checker()
+    checked = checker.check(values, msgspec.inspect.type_info(Table), _ROOT)
+    if checker.problems:
+        raise _refusal(checker.problems, text)
+    table = msgspec.convert(checked, Table)
+    if problems := list(_contradictions(table)):
+        raise _refusal(problems, text)
+    return table
+
+
+def read_table(root: Path) -> Table:
+    document = read_pyproject(root)
+    values = lookup(document, _ROOT)
+    if values is None:
+        fix = "add [[tool.gpubuild.extensions]], or see what `gpubuild migrate` makes of setup.py"
+        for parent, tools in document.items():
+            if isinstance(tools, dict) and (guess := closest("gpubuild", tools)):
+                fix = f"rename [{parent}.{guess}] to [{_ROOT}]"
+        raise UsageError(f"{root / 'pyproject.toml'} has no [{_ROOT}] table", fix)
+    return parse_table(values, _read_text(root))

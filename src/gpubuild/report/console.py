@@ -1,0 +1,91 @@
+"""Shows a build's events on standard error: live on a terminal, plain lines elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+
+from gpubuild import events
+from gpubuild.model import Options
+from gpubuild.report.relay import relay
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+    relay("line", text)
+
+
+def describe(step: events.StepStarted | events.StepFinished) -> str:
+    return " ".join(filter(None, (step.tool, step.source, step.arch)))
+
+
+class _Reporter:
+    def __init__(self, options: Options, write: Callable[[str], None]) -> None:
+        self._options = options
+        self._write = write
+        self._total = self._ran = self._cached = 0
+        self._done: set[tuple[str, str]] = set()
+        self._fresh: set[str | None] = set()
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Decision(topic, value, reason):
+                self._write(f"gpubuild: {topic}: {value} ({reason})")
+            case events.Note(text, warning):
+                self._write(f"gpubuild: {'warning' if warning else 'note'}: {text}")
+            case events.Planned(sources):
+                self._total, self._done = sources, set()
+            case events.StepFinished():
+                self._step_finished(event)
+            case events.SourceFinished():
+                self._source_finished(event)
+            case events.Finished(outputs, seconds):
+                names = ", ".join(map(os.path.basename, outputs)) or "nothing"
+                counts = f"{self._ran} steps ran, {self._cached} were cached"
+                self._write(f"gpubuild: built {names} in {seconds:.1f} s ({counts})")
+
+    def _step_finished(self, step: events.StepFinished) -> None:
+        self._cached += step.cached
+        if step.status not in ("ran", "failed"):
+            return
+        self._ran += 1
+        self._fresh.add(step.source)
+        if self._options.explain:
+            self._write(f"  {describe(step)} ran for {step.seconds:.1f} s: {step.why}")
+        if self._options.verbose:
+            self._write("\n".join(map(shlex.join, step.commands)))
+        if step.tool.endswith("link") and step.status == "ran" and step.output:
+            self._write(step.output.rstrip())
+
+    def _source_finished(self, source: events.SourceFinished) -> None:
+        self._done.add((source.extension, source.path))
+        if source.path not in self._fresh and not self._options.explain:
+            return
+        line = f"[{len(self._done)}/{self._total}] {source.path}"
+        if self._options.explain:
+            line += f" ({'narrowed' if source.narrowed else 'as written'}: {source.reason})"
+        self._write(f"{line}\n{source.warnings}".rstrip())
+
+
+@contextlib.contextmanager
+def reporting(options: Options) -> Iterator[events.Listener]:
+    relay("seen", "")
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield _Reporter(options, say)
+        return
+    from gpubuild.report.live import LiveProgress
+
+    with contextlib.closing(LiveProgress(say)) as progress:
+        reporter = _Reporter(options, progress.write)
+
+        def listener(event: events.Event) -> None:
+            reporter(event)
+            if isinstance(event, events.StepStarted):
+                progress.start(event.id, describe(event))
+            elif isinstance(event, events.StepFinished):
+                progress.finish(event.id)
+
+        yield listener

@@ -1,0 +1,68 @@
+"""Turns the output of a failed step into a cause, and a fix where one is known."""
+
+from __future__ import annotations
+
+import re
+
+from gpubuild.engine import Step, StepFailed
+from gpubuild.errors import BuildError
+
+_ERROR = re.compile(
+    r"\b(?:error|fatal)\b(?: #[\w-]+)? *:|\bError:"
+    r"|undefined reference|multiple definition|cannot find|hidden symbol|recompile with -fPIC"
+)
+_REMARK = re.compile(r"\b(?:warning|note|remark)(?: #[\w-]+)? *:")
+_SNIPPET = re.compile(r"\s")
+_SNIPPET_LINES = 4
+
+
+def _is_error(line: str) -> bool:
+    """A warning may quote the word, and so may a line of source."""
+    match = _ERROR.search(line)
+    return bool(match and not _SNIPPET.match(line) and not _REMARK.search(line, 0, match.start()))
+
+
+def first_error(log: str) -> str:
+    """The first error, with the indented lines that show its place."""
+    lines = log.splitlines()
+    for index, line in enumerate(lines):
+        if _is_error(line):
+            shown = [line]
+            for following in lines[index + 1 : index + 1 + _SNIPPET_LINES]:
+                if not _SNIPPET.match(following):
+                    break
+                shown.append(following)
+            return "\n".join(each[:1000] for each in shown)
+    return "\n".join(lines[-_SNIPPET_LINES:])
+
+
+def explain_failure(failure: StepFailed) -> BuildError:
+    step, outcome = failure.step, failure.outcome
+    where = f"{step.tool} failed on {step.source}" + (f" for {step.arch}" if step.arch else "")
+    if outcome.starved:
+        return BuildError(
+            f"{where}: it was killed or ran out of memory, even when run alone",
+            "give the build more memory, or split that source",
+        )
+    error = first_error(outcome.log) or f"exit status {outcome.status}"
+    # A linker gives its reason last, after every place that it concerns.
+    evidence = error + outcome.log[-2000:] if step.tool.endswith("link") else error
+    return BuildError(f"{where}:\n{error}", _fix(evidence, step))
+
+
+def _fix(error: str, step: Step) -> str | None:
+    from gpubuild.backends.cuda.toolkit import install_hint
+    from gpubuild.report.known_errors import Facts, known_fix
+
+    words = " ".join(word for argv in step.argvs(".") for word in argv)
+    version = re.search(r"CUDACC_VER_MAJOR__=([0-9]+).*?CUDACC_VER_MINOR__=([0-9]+)", words)
+    release = f"{version[1]}.{version[2]}" if version else None
+    target = re.fullmatch(r"(?:sm|compute)_([0-9]+)[af]?", step.arch or "")
+    capability = int(target[1]) if target else None
+    facts = Facts(
+        release,
+        install_hint(release),
+        capability,
+        "HIP_PLATFORM_AMD" in words or step.tool == "hip",
+    )
+    return known_fix(error, facts)

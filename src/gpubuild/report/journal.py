@@ -1,0 +1,100 @@
+"""Keeps a build's events, and writes them out as its log and its report."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from gpubuild.engine.cache.store import FORMAT, write_atomically
+from gpubuild.engine.place import place
+from gpubuild.events import Decision, Event, Listener, Note, Planned, SourceFinished, StepFinished
+from gpubuild.report.timeline import critical_path, memory_over_time
+
+REPORT_VERSION = 1
+
+
+class Journal:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._start = time.monotonic()
+        self._events: list[Event] = []
+        self._first_id = self._next_id = 0
+        self._attempt_started = 0.0
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Planned):
+            self._first_id, self._attempt_started = self._next_id, self.seconds
+        self._events.append(self._placed(event) if isinstance(event, StepFinished) else event)
+        self._listener(event)
+
+    def _placed(self, step: StepFinished) -> StepFinished:
+        """Each attempt at a build counts its steps and its time from zero."""
+        self._next_id = max(self._next_id, self._first_id + step.id + 1)
+        return replace(
+            step,
+            id=self._first_id + step.id,
+            needs=tuple(self._first_id + each for each in step.needs),
+            started=self._attempt_started + step.started,
+        )
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    def _log_lines(self) -> Iterator[str]:
+        for event in self._events:
+            if isinstance(event, Decision):
+                yield f"{event.topic}: {event.value} ({event.reason})"
+            elif isinstance(event, Note):
+                yield f"note: {event.text}"
+            elif isinstance(event, StepFinished) and event.status != "cancelled":
+                yield f"== {event.status}: {event.tool} {event.source} {event.arch or ''}"
+                yield from map(shlex.join, event.commands)
+                yield event.output
+
+    def write_log(self, cache: Path | None) -> str | None:
+        """Installers hide a build's output, so every build leaves a log. Gives its path."""
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{time.monotonic_ns() % 10**6}.log"
+        data = "\n".join(self._log_lines()).encode(errors="backslashreplace") + b"\n"
+        paths = [str(cache / FORMAT / "logs" / name)] if cache else []
+        for path in [*paths, os.path.join(tempfile.gettempdir(), f"gpubuild-{name}")]:
+            with contextlib.suppress(OSError):
+                write_atomically(path, data)
+                return path
+        return None
+
+    def report(self, error: str | None) -> dict[str, Any]:
+        events = self._events
+        # A source that was built again as written counts as its last outcome.
+        sources = {(e.extension, e.path): e for e in events if isinstance(e, SourceFinished)}
+        steps = [e for e in events if isinstance(e, StepFinished)]
+        return {
+            "version": REPORT_VERSION,
+            "seconds": self.seconds,
+            "error": error,
+            "decisions": [asdict(e) for e in events if isinstance(e, Decision)],
+            "notes": [e.text for e in events if isinstance(e, Note)],
+            "steps": [vars(step) | {"cached": step.cached} for step in steps],
+            "critical_path": critical_path(steps),
+            "peak_memory_mb": max((used for _, used in memory_over_time(steps)), default=0),
+            "sources": [asdict(e) for e in sources.values()],
+        }
+
+    def write_report(self, path: Path, error: str | None) -> None:
+        """A page if the name ends in .html, and JSON otherwise."""
+        report = self.report(error)
+        if path.suffix.lower() in (".html", ".htm"):
+            from gpubuild.report.page import render
+
+            text = render(report, [e for e in self._events if isinstance(e, StepFinished)])
+        else:
+            text = json.dumps(report, indent=1)
+        place(text.encode(errors="backslashreplace"), path, executable=False)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpubuild.backends.cuda.dryrun import is_inert_when_quoted, split_words
 from gpubuild.errors import UsageError
+from gpubuild.flags.shell import is_inert_when_quoted, split_words
 
 _LONG_NAMES = {
     "--compiler-bindir": "-ccbin",

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from gpubuild.backends.bindings.torch import hipified_flags
-from gpubuild.backends.host.flags import has_debug_info
 from gpubuild.backends.sycl.toolkit import is_sycl_compiler
+from gpubuild.flags.host import (
+    has_debug_info,
+)
 from gpubuild.machine.compiler import command_from
 from gpubuild.machine.torch import Torch
 from gpubuild.model import Extension, Settings, Source

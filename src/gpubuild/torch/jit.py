@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpubuild.backends.cuda.dryrun import split_words
 from gpubuild.engine.place import place
 from gpubuild.errors import GpubuildError
+from gpubuild.flags.shell import split_words
 from gpubuild.jit import inline
 from gpubuild.jit.building import build
 from gpubuild.jit.importing import load_request

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run, parse_listing, split_words
+from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run, parse_listing
+from gpubuild.flags.shell import split_words
 
 pytestmark = pytest.mark.usefixtures("no_named_toolkit")
 

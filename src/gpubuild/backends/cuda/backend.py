@@ -27,12 +27,15 @@ from gpubuild.backends.cuda.targets import (
     targets_in_flags,
 )
 from gpubuild.backends.cuda.toolkit import Toolkit, choose_toolkit
-from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.link import Linker
 from gpubuild.backends.host.units import OBJECT, host_compiler, host_unit
 from gpubuild.engine import Blob, Engine
 from gpubuild.engine.step import fingerprint
 from gpubuild.errors import UsageError
+from gpubuild.flags.host import (
+    needs_source,
+    untracked_flag,
+)
 from gpubuild.flags.nvcc import Option, refuse_hazard, shell_hazard, values
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension, Source
@@ -171,7 +174,7 @@ class CudaBackend:
         options = [option for option in options if option.name != "-ccbin"]
         targets, options = self._targets(extension, source, options, toolkit)
         host_flags = values(options, "-Xcompiler")
-        untracked = hostflags.untracked_flag(host_flags) or next(
+        untracked = untracked_flag(host_flags) or next(
             (option.name for option in options if _UNTRACKED.match(option.name)), None
         )
         words, texts = with_holes(options)
@@ -179,7 +182,7 @@ class CudaBackend:
         recipe = None
         if untracked:
             self._context.note(f"running plain nvcc, uncached, because of {untracked}")
-        elif not hostflags.needs_source(host_flags) and "-include" not in host_flags:
+        elif not needs_source(host_flags) and "-include" not in host_flags:
             recipe = self._recipe(toolkit, compiler, words)
         return _Setup(options, targets, compiler, recipe, texts, not untracked)
 

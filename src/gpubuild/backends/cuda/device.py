@@ -18,9 +18,12 @@ from gpubuild.backends.cuda.recipe import (
     fixed_name,
     temporary_name,
 )
-from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.preprocess import TEXT, megabytes, preprocess_step
 from gpubuild.engine import Blob, Engine, Result, Step, gather
+from gpubuild.flags.host import (
+    has_debug_info,
+    tidy,
+)
 from gpubuild.machine.compiler import HostCompiler
 
 _MODULE_ID, STUB, FATBIN = "unit.module_id", "unit.stub.c", "unit.fatbin.c"
@@ -43,7 +46,7 @@ def _filled(
 ) -> tuple[str, ...]:
     """A recipe's flags for the host compiler. Most sources of a project share them."""
     filled = [*compiler.flags, *fill_holes(words, texts)]
-    return compiler.resolve_native(hostflags.tidy(filled, context))
+    return compiler.resolve_native(tidy(filled, context.relative))
 
 
 @dataclass(eq=False)
@@ -62,7 +65,7 @@ class DeviceSteps(TextUnit):
         self.command = self.plain.command
         self._path = self.context.relative(self.source.path)
         device_words = {word for device in self.recipe.devices for word in device.cicc.words}
-        self._real_paths = hostflags.has_debug_info(self.recipe.host_compile) or bool(
+        self._real_paths = has_debug_info(self.recipe.host_compile) or bool(
             device_words & {"-g", "-generate-line-info"}
         )
 

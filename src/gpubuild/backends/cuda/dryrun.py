@@ -14,9 +14,6 @@ from gpubuild.machine.command import ask
 SOURCE = "unit.cu"
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 
-_PIECE = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|\\(.)|([^\s"\'\\]+)|(\s+)|(.)', re.S | re.A)
-_SHELL_ACTIVE = re.compile(r"[$`\"\\\n]")
-
 
 class NvccRefused(Exception):
     """nvcc rejected its arguments. The message is its own."""
@@ -26,28 +23,6 @@ class NvccRefused(Exception):
 class Listing:
     variables: dict[str, str]
     commands: list[str]
-
-
-def is_inert_when_quoted(text: str) -> bool:
-    """Whether `text` stays text inside the double quotes of nvcc's shell commands."""
-    return not _SHELL_ACTIVE.search(text)
-
-
-def split_words(line: str) -> list[str]:
-    """Split as a shell would, but expand nothing. Raises ValueError for an open quote."""
-    words: list[str] = []
-    fresh = True
-    for match in _PIECE.finditer(line):
-        double, single, escaped, bare, blank, stray = match.groups()
-        if stray is not None:
-            raise ValueError(f"unbalanced {stray} in {line!r}")
-        if blank is None:
-            if fresh:
-                words.append("")
-            quoted = re.sub(r'\\([$`"\\])', r"\1", double or "")
-            words[-1] += quoted or single or escaped or bare or ""
-        fresh = blank is not None
-    return words
 
 
 def parse_listing(text: str) -> Listing:

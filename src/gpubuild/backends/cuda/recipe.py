@@ -8,10 +8,11 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gpubuild.backends.cuda.dryrun import SOURCE, Listing, split_words
+from gpubuild.backends.cuda.dryrun import SOURCE, Listing
 from gpubuild.engine import Program
 from gpubuild.engine.cache.store import Store
 from gpubuild.flags.nvcc import TEXT_OPTIONS, Option, is_plain, spell
+from gpubuild.flags.shell import split_words
 from gpubuild.machine.identity import identify
 
 _TEMPORARY = re.compile(r"(?:\./)?(tmpxft_[^,=\s]*)")

@@ -25,6 +25,9 @@ from gpubuild.backends.host.preprocess import (
 )
 from gpubuild.backends.host.units import OBJECT, compile_step
 from gpubuild.engine import Blob, Engine, Program, Result, Step, gather
+from gpubuild.flags.host import (
+    grouped,
+)
 
 _HOST_CODE = "unit.cpp"
 
@@ -47,7 +50,7 @@ class SplitUnit(DeviceSteps):
 
     async def _host_text(self, engine: Engine, inputs: Mapping[str, Blob], part: str) -> Blob:
         """Resolve the few includes of generated code, so that its compile needs no other file."""
-        groups = hostflags.grouped(self.recipe.host_compile)
+        groups = grouped(self.recipe.host_compile)
         without_user_text = [w for g in groups if "gpubuild_hole" not in g[-1] for w in g]
         flags = [*self._host_flags(without_user_text), "-fno-working-directory"]
         labels = {} if self._real_paths else installed_labels(self.context, flags)

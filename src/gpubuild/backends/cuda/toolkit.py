@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run, split_words
+from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
+from gpubuild.flags.shell import split_words
 from gpubuild.machine.command import ask
 from gpubuild.machine.compiler import (
     HostCompiler,

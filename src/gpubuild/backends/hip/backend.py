@@ -18,6 +18,9 @@ from gpubuild.backends.host.units import host_compiler, host_unit
 from gpubuild.engine import Blob, Engine
 from gpubuild.engine.step import fingerprint
 from gpubuild.errors import UsageError
+from gpubuild.flags.host import (
+    tidy,
+)
 from gpubuild.machine.compiler import HostCompiler, command_from
 from gpubuild.model import Extension, Source
 
@@ -114,7 +117,7 @@ class HipBackend:
             flags.append(f"-std=c++{settings.std or 17}")
         raised = [hostflags.raise_standard(flag, settings.std or 0, context) for flag in flags]
         return (
-            *keyed_by_processor(rocm.clang, hostflags.tidy(raised, context)),
+            *keyed_by_processor(rocm.clang, tidy(raised, context.relative)),
             "-x",
             "hip",
         ), targets

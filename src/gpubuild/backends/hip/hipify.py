@@ -9,11 +9,14 @@ from dataclasses import replace
 
 from gpubuild.backends.base import Context
 from gpubuild.backends.hip.toolkit import Rocm
-from gpubuild.backends.host import flags as hostflags
-from gpubuild.backends.host.includes import Includes, search_option
+from gpubuild.backends.host.includes import Includes
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step, gather
 from gpubuild.engine.pytool import python_tool
 from gpubuild.errors import ToolchainError
+from gpubuild.flags.host import (
+    grouped,
+    search_option,
+)
 from gpubuild.machine.identity import identify
 from gpubuild.model import Extension
 
@@ -105,7 +108,7 @@ class Hipifier:
 
 
 def _redirected(words: Sequence[str], source: str, copies: dict[str, str]) -> Iterator[str]:
-    for group in hostflags.grouped(words):
+    for group in grouped(words):
         searched = search_option(group)
         if searched and searched[1] in copies:
             yield from (searched[0], f"{SCRATCH}/{copies[searched[1]]}", *group)

@@ -10,7 +10,10 @@ import re
 from collections.abc import Sequence
 
 from gpubuild.backends.base import Context
-from gpubuild.backends.host import flags as hostflags
+from gpubuild.flags.host import (
+    grouped,
+    search_option,
+)
 
 # A #define counts too, since `#include NAME` may follow.
 _NAMED = re.compile(
@@ -18,13 +21,6 @@ _NAMED = re.compile(
 )
 _IN_MACRO = re.compile(r'-D\w+=[<"]([^>"]+)')
 _PACKAGES = ("torch", "pybind11", "nanobind", "numpy", "nvidia")
-_SEARCH = ("-isystem", "-iquote", "-idirafter", "-I")
-
-
-def search_option(group: tuple[str, ...]) -> tuple[str, str] | None:
-    """The option and folder of a flag such as `-Iinclude`."""
-    option = next((option for option in _SEARCH if group[0].startswith(option)), None)
-    return (option, "".join(group)[len(option) :]) if option else None
 
 
 class Includes:
@@ -32,7 +28,7 @@ class Includes:
 
     def __init__(self, context: Context, flags: Sequence[str]) -> None:
         self._context = context
-        groups = list(hostflags.grouped(flags))
+        groups = list(grouped(flags))
         searched = (found[1] for found in map(search_option, groups) if found)
         self.folders = [folder for folder in searched if self.is_own(folder)]
         self._forced = [group[1] for group in groups if group[0] in ("-include", "-imacros")]

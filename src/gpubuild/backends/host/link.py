@@ -13,6 +13,11 @@ from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.xcode import targets_apple
 from gpubuild.engine import SCRATCH, Blob, Engine, Step
 from gpubuild.engine.cache.files import signature
+from gpubuild.flags.host import (
+    named_linkers,
+    option_values,
+    untracked_flag,
+)
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.machine.python import is_temporary
 from gpubuild.model import Extension
@@ -71,7 +76,7 @@ class Linker:
         settings, script = self._extension.settings, self._extension.script
         raw = [*self._compiler.flags, *(script.link_flags if script else ()), *settings.link_flags]
         given = [self._context.relative(folder) for folder in settings.library_dirs]
-        folders = [*given, *self._option_values(raw, "-L")]
+        folders = [*given, *option_values(raw, "-L")]
         yield from map(self._context.relative, settings.objects)
         yield from (f"-L{folder}" for folder in given)
         runtime_dirs, private = list(settings.runtime_dirs), self._private(folders)
@@ -83,7 +88,7 @@ class Linker:
             yield f"-l:{path.name}" if path and ".so." in path.name else f"-l{name}"
             if path and not script and path.suffix != ".a" and str(path.parent) in private:
                 runtime_dirs.append(str(path.parent))
-        for name in self._option_values(raw, "-l"):
+        for name in option_values(raw, "-l"):
             self._locate(name, folders)
         for folder in dict.fromkeys(filter(None, map(self._runtime_dir, runtime_dirs))):
             spelled = folder.replace("$ORIGIN", "@loader_path") if self._apple else folder
@@ -93,12 +98,6 @@ class Linker:
         if settings.strip and not self._context.options.debug:
             yield "-Wl,-x" if self._apple else "-s"
         yield from (flag for flag in raw if flag not in (*_FAST_MATH, "-shared"))
-
-    @staticmethod
-    def _option_values(flags: Sequence[str], option: str) -> list[str]:
-        following = [*flags[1:], ""]
-        pairs = zip(flags, following, strict=False)
-        return [flag[2:] or after for flag, after in pairs if flag.startswith(option)]
 
     def _private(self, folders: Sequence[str]) -> set[str]:
         """The given folders that the loader does not search by itself. Stubs must never load."""
@@ -139,7 +138,7 @@ class Linker:
             *(root / word for word in words if word and word[0] not in "-\0"),
         }
         paths |= {Path(folder, "ld") for folder in os.get_exec_path()}
-        paths |= set(map(Path, hostflags.named_linkers(self.flags)))
+        paths |= set(map(Path, named_linkers(self.flags)))
         return {str(path): str(signature(str(path))) for path in paths if os.path.isfile(path)}
 
     async def link(
@@ -158,7 +157,7 @@ class Linker:
             env=hostflags.keyed_environment("LIBRARY_PATH", "LD_RUN_PATH"),
             cwd=self._context.root,
             facts=self._files_read(),
-            cacheable=hostflags.untracked_flag(self.flags) is None,
+            cacheable=untracked_flag(self.flags) is None,
             memory_mb=600,
             owner=self._extension.name,
             source=self._extension.output.name,

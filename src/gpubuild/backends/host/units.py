@@ -17,6 +17,12 @@ from gpubuild.backends.host.preprocess import (
 )
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step, StepFailed
 from gpubuild.errors import UsageError
+from gpubuild.flags.host import (
+    after_preprocessing,
+    has_debug_info,
+    needs_source,
+    untracked_flag,
+)
 from gpubuild.machine.compiler import INCLUDE_VARIABLES, HostCompiler
 from gpubuild.model import Extension, Source
 from gpubuild.report.blame import is_plain_error, with_source_line
@@ -39,7 +45,7 @@ def compile_step(
 ) -> Step:
     """Compile preprocessed text to OBJECT, or to unoptimised assembly under that name."""
     action = assembly_flags(compiler) if as_assembly else ["-c"]
-    kept = hostflags.after_preprocessing(tuple(flags))
+    kept = after_preprocessing(tuple(flags))
     return Step(
         "compile",
         ((compiler.program, *kept, *action, "-x", _PREPROCESSED[language], TEXT, "-o", OBJECT),),
@@ -83,8 +89,8 @@ class CommandUnit(Unit):
             reads=(path,),
             search_dirs=tuple(search_dirs),
             # Debug information names the folder.
-            facts={"the folder": str(context.root)} if hostflags.has_debug_info(flags) else {},
-            cacheable=cacheable and hostflags.untracked_flag(flags) is None,
+            facts={"the folder": str(context.root)} if has_debug_info(flags) else {},
+            cacheable=cacheable and untracked_flag(flags) is None,
             memory_mb=3000 if extension.binding == "torch" else 600,
             priority=60 if extension.binding == "torch" else 5,
             owner=extension.name,
@@ -125,7 +131,7 @@ class HostUnit(TextUnit):
             self._path,
             owner=self._owner,
             narrowing=narrowing,
-            real_paths=hostflags.has_debug_info(self._flags),
+            real_paths=has_debug_info(self._flags),
         )
         return Text({"host": await engine.run(step)}, (step,))
 
@@ -185,8 +191,6 @@ def host_unit(
     searched = hostflags.search_dirs(flags, compiler)
     spelled = flags if "-x" in flags else (*flags, "-x", language)
     direct = CommandUnit(context, extension, source, compiler.program, spelled, searched)
-    if language in _PREPROCESSED and not (
-        hostflags.untracked_flag(flags) or hostflags.needs_source(flags)
-    ):
+    if language in _PREPROCESSED and not (untracked_flag(flags) or needs_source(flags)):
         return HostUnit(context, extension.name, compiler, flags, direct)
     return direct

@@ -14,6 +14,9 @@ from gpubuild.backends.host.units import CommandUnit, host_compiler, host_unit
 from gpubuild.backends.host.xcode import SDK, find_metal, targets_apple
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step
 from gpubuild.errors import UsageError
+from gpubuild.flags.host import (
+    tidy,
+)
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension, Source
 
@@ -39,7 +42,7 @@ class MetalBackend:
             *settings.device_flags,
             *source.flags,
         ]
-        command = (*SDK, "metal", *hostflags.tidy(flags, context))
+        command = (*SDK, "metal", *tidy(flags, context.relative))
         searched = [context.relative(folder) for folder in settings.include_dirs]
         return OffloadUnit(context, extension, source, xcrun, command, searched, tool="metal")
 

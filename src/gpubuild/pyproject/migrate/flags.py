@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpubuild.backends.bindings.torch import NVCC_FLAGS
-from gpubuild.backends.host.flags import grouped
+from gpubuild.flags.host import (
+    grouped,
+)
 from gpubuild.flags.nvcc import PATH_OPTIONS, Option, parse_options, spell, values
 
 Keys = dict[str, Any]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from gpubuild.backends.cuda.toolkit import default_toolkit
 from gpubuild.flags.nvcc import parse_options
 from support import ran
 
@@ -22,9 +21,9 @@ ESCAPED = [
 ]
 
 
-def test_escapes_are_read_as_nvcc_reads_them(work):
+def test_escapes_are_read_as_nvcc_reads_them(work, toolkit):
     work.write("k.cu", "")
-    macros = work.run(default_toolkit().nvcc, "-E", "-Xcompiler=-dM", *ESCAPED, "k.cu").stdout
+    macros = work.run(toolkit.nvcc, "-E", "-Xcompiler=-dM", *ESCAPED, "k.cu").stdout
     theirs = dict(re.findall(r"(?m)^#define ([A-H]) (.*)$", macros))
     ours = dict(value.removeprefix("-D").split("=") for _, value in parse_options(ESCAPED))
     assert ours == theirs and ours["A"] == '"1.0"'

@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import re
 
-_PIECE = re.compile(r'"((?:[^"\\]|\\.)*)"|\'([^\']*)\'|\\(.)|([^\s"\'\\]+)|(\s+)|(.)', re.S | re.A)
+# -D"A=\$1"'b c'\ d e
+_PIECE = re.compile(
+    r"""
+      " (?P<double> (?: [^"\\] | \\. )* ) "
+    | ' (?P<single> [^']* ) '
+    | \\ (?P<escaped> . )
+    | (?P<bare> [^\s"'\\]+ )
+    | (?P<blank> \s+ )
+    | (?P<stray> . )      # a quote that is never closed, or a last backslash
+    """,
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
 
 _SHELL_ACTIVE = re.compile(r"[$`\"\\\n]")
 
@@ -16,6 +27,8 @@ def is_inert_when_quoted(text: str) -> bool:
 
 def split_words(line: str) -> list[str]:
     """Split as a shell would, but expand nothing. Raises ValueError for an open quote."""
+    # shlex.split keeps the backslash of \$ and \` in double quotes. A shell removes it, and nvcc
+    # writes both.
     words: list[str] = []
     fresh = True
     for match in _PIECE.finditer(line):

@@ -3,7 +3,8 @@ import re
 import pytest
 import tomli
 
-from gpubuild.pyproject.migrate.flags import device_keys, device_options, host_keys
+from gpubuild.flags.nvcc import parse_options
+from gpubuild.pyproject.migrate.flags import device_keys, host_keys
 from gpubuild.pyproject.table.read import parse_table
 
 
@@ -216,13 +217,17 @@ def test_a_script_that_cannot_be_read(work, script, status, message):
         ("-gencode=arch=compute_80,code=sm_86 -gencode=arch=compute_90,code=sm_90", None),
         ("-gencode=arch=compute_80,code=lto_80", None),
         ("-arch=compute_80 -code=sm_80", None),
+        ("-arch=sm_80 -arch=sm_90", "9.0+PTX"),  # nvcc takes the last
+        ("-arch=sm_90a", None),
+        ("-arch=native -gencode=arch=compute_80,code=sm_80", None),
+        ("-gencode=nonsense", None),
     ],
 )
 def test_targets_become_a_list_or_stay_raw(flags, archs):
-    options = device_options(flags.split())
+    options = parse_options(flags.split())
     keys = device_keys(options, True, str)
     assert keys["archs"] == archs
-    assert device_options(keys["flags"]) == ([] if archs else options)
+    assert parse_options(keys["flags"]) == ([] if archs else options)
 
 
 @pytest.mark.parametrize(
@@ -234,8 +239,27 @@ def test_targets_become_a_list_or_stay_raw(flags, archs):
         ("-mavx2", {"flags": ["-mavx2"]}),
         ("-ffast-math -fno-fast-math", {"flags": ["-ffast-math", "-fno-fast-math"]}),
         ("-std=gnu++17 -D X", {"flags": ["-std=gnu++17", "-DX"]}),
+        ("-include-pch a.pch -L lib", {"flags": ["-include-pch", "a.pch", "-Llib"]}),
+        ("-mllvm -O3", {"flags": ["-mllvm", "-O3"]}),
     ],
 )
 def test_only_exact_equivalents_become_keys(flags, expected):
     keys = host_keys(flags.split(), None, str)
+    assert {key: value for key, value in keys.items() if value} == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("-O2 --optimize 3 --threads 4 --expt-relaxed-constexpr", {}),
+        ("-O3 -O2", {"flags": ["-O3", "-O2"]}),
+        ("-use_fast_math --cudart shared", {"fast-math": True, "cudart": "shared"}),
+        ("--maxrregcount 32 --std c++20", {"max-registers": 32, "std": 20}),
+        ("-maxrregcount 0", {"flags": ["--maxrregcount=0"]}),
+        ("--extended-lambda -lineinfo", {"flags": ["--extended-lambda", "-lineinfo"]}),
+        ("--ptxas-options=-v --fmad=false", {"flags": ["-Xptxas", "-v", "--fmad=false"]}),
+    ],
+)
+def test_nvcc_flags_become_keys_however_they_are_spelled(flags, expected):
+    keys = device_keys(parse_options(flags.split()), True, str)
     assert {key: value for key, value in keys.items() if value} == expected

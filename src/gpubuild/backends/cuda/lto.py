@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpubuild.backends.cuda.targets import ARCH_OPTIONS, Targets
+from gpubuild.backends.cuda.targets import Targets
 from gpubuild.backends.cuda.toolkit import Toolkit
-from gpubuild.flags.nvcc import Option
+from gpubuild.flags.nvcc import TARGET_OPTIONS, Option
 
-_SWITCHES = ("-dlto", "--dlink-time-opt", "-lto", "--lto")
+_SWITCHES = ("-dlto", "-lto")
 _LIBNVVM = "nvvm/lib64/libnvvm.so"  # the only place where nvlink looks for its optimiser
 
 
@@ -19,7 +19,7 @@ def has_switch(options: Sequence[Option]) -> bool:
 
 
 def is_wanted(options: Sequence[Option]) -> bool:
-    codes = (value or "" for name, value in options if name in ARCH_OPTIONS)
+    codes = (value or "" for name, value in options if name in TARGET_OPTIONS)
     return has_switch(options) or any("lto_" in code for code in codes)
 
 
@@ -47,4 +47,4 @@ def lend_libnvvm(toolkit: Toolkit, library: str) -> tuple[list[tuple[str, ...]],
     """
     commands = [("mkdir", "-p", str(Path(_LIBNVVM).parent)), ("ln", "-s", library, _LIBNVVM)]
     includes = [Option("-I", folder) for folder in toolkit.include_dirs]
-    return commands, [Option("--dont-use-profile"), Option("-ldir", "nvvm/libdevice"), *includes]
+    return commands, [Option("-noprof"), Option("-ldir", "nvvm/libdevice"), *includes]

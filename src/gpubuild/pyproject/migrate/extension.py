@@ -8,14 +8,9 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from gpubuild.flags.nvcc import parse_options
 from gpubuild.model import Source
-from gpubuild.pyproject.migrate.flags import (
-    Keys,
-    device_keys,
-    device_options,
-    host_keys,
-    with_paths,
-)
+from gpubuild.pyproject.migrate.flags import Keys, device_keys, host_keys, with_paths
 from gpubuild.pyproject.migrate.recording import RecordedExtension, Recording
 
 _SECTIONS = {".cu": "cuda", ".cuh": "cuda", ".hip": "hip", ".sycl": "sycl", ".mm": "metal"}
@@ -112,7 +107,7 @@ def extension_table(
     paths = _Paths(recording.root, gap)
     sources = _sources(extension, recording, paths, gap)
     include_dirs = paths.each(extension.include_dirs)
-    nvcc = device_options(_nvcc_flags(extension, recording)) if "cuda" in sources else None
+    nvcc = parse_options(_nvcc_flags(extension, recording)) if "cuda" in sources else None
     host = host_keys(extension.flags_for("cxx"), nvcc, paths)
     binding = "torch" if extension.torch_kind else next(iter(paths.bindings), None)
     device = device_keys(nvcc, binding == "torch", paths) if nvcc is not None else {}

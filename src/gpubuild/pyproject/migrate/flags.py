@@ -7,16 +7,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpubuild.backends.bindings.torch import NVCC_FLAGS
-from gpubuild.flags.host import (
-    grouped,
+from gpubuild.flags import host
+from gpubuild.flags.nvcc import (
+    PATH_OPTIONS,
+    TARGET_OPTIONS,
+    Option,
+    named_targets,
+    parse_options,
+    spell,
+    values,
 )
-from gpubuild.flags.nvcc import PATH_OPTIONS, Option, parse_options, spell, values
+from gpubuild.model.archs import ordered
 
 Keys = dict[str, Any]
 Relocate = Callable[[str], str | None]  # a path as the table spells it; None if it is implied
 
 _STANDARD = re.compile(r"(?:--?std=)?c\+\+(11|14|17|20|23|26)")
-_PATH_FLAG = re.compile(r"(-isystem|-include|-iquote|-I|-L) ?(.+)", re.S)
 # These keys reach the host code of device sources too.
 _HOST_KEYS: dict[tuple[str, ...], Keys] = {
     ("-ffast-math",): {"fast-math": True},
@@ -34,11 +40,15 @@ def _without_default_level(groups: list[Any], name: Callable[[Any], str]) -> lis
 def with_paths(flags: Sequence[str], relocate: Relocate) -> list[tuple[str, ...]]:
     """Each flag of gcc with its value, and any path in it relocated."""
     groups: list[tuple[str, ...]] = []
-    for group in grouped([flag for flag in flags if flag]):
-        if not (match := _PATH_FLAG.fullmatch(" ".join(group))):
-            groups.append(("".join(group),) if group[0] in ("-D", "-U") else group)
-        elif path := relocate(match[2]):
-            groups.append((match[1] + path,) if len(match[1]) == 2 else (match[1], path))
+    for argument in host.arguments([flag for flag in flags if flag]):
+        name = argument.flag.name
+        if name in ("-D", "-U"):
+            groups.append((name + argument.value,))
+        elif not argument.value or not (host.names_headers(argument) or name == "-L"):
+            groups.append(argument.words)
+        # A script that is written for a shell may have "-I dir" in one word.
+        elif path := relocate(argument.value.removeprefix(" ")):
+            groups.append((name + path,) if name in ("-I", "-L") else (name, path))
     return groups
 
 
@@ -65,54 +75,45 @@ def host_keys(flags: Sequence[str], device: Sequence[Option] | None, relocate: R
     return keys | {"flags": raw}
 
 
-def _arch_list(options: Sequence[Option]) -> str | None:
+def _arch_list(targets: Sequence[Option]) -> str | None:
     """The targets of these options, unless a list cannot say them."""
-    codes: set[tuple[int, str, str]] = set()
-    for name, value in options:
-        text = re.sub(r"[\\\"'\[\]]", "", value or "")
-        if name == "-arch" and text in ("native", "all", "all-major") and len(options) == 1:
-            return text
-        if name == "-arch" and re.fullmatch(r"sm_\d+", text):
-            text = f"arch=compute_{text[3:]},code={text},compute_{text[3:]}"
-        match = re.fullmatch(r"arch=compute_((\d+)([af]?)),code=((?:,?(?:sm|compute)_\1)+)", text)
-        if not match:
-            return None
-        codes |= {(int(match[2]), match[3], kind) for kind in re.findall("sm|compute", match[4])}
+    unquoted = [Option(name, re.sub(r"[\\\"']", "", value or "")) for name, value in targets]
+    try:
+        pairs, keywords = named_targets(unquoted)
+    except ValueError:
+        return None
+    if keywords:
+        return keywords[0] if len(targets) == 1 else None
+    # The other forms of -arch are clearer as the script wrote them.
+    is_simple = all(re.fullmatch(r"sm_\d+", value) for value in values(unquoted, "-arch"))
+    if not is_simple or values(targets, "-code"):
+        return None
+    # In a list, each architecture makes only its own code.
+    if any(code not in (f"sm_{arch}", f"compute_{arch}") for arch, code in pairs):
+        return None
     names = []
-    for number, suffix in sorted({code[:2] for code in codes}):
-        dotted = f"{number // 10}.{number % 10}{suffix}"
-        ptx = "+PTX" if (number, suffix, "compute") in codes else ""
-        names.append(
-            dotted + ptx if (number, suffix, "sm") in codes else f"compute_{number}{suffix}"
-        )
+    for arch in ordered(arch for arch, _ in pairs):
+        dotted = re.sub(r"(?=\d[af]?$)", ".", arch)  # 9.0a for 90a
+        ptx = "+PTX" if (arch, f"compute_{arch}") in pairs else ""
+        names.append(dotted + ptx if (arch, f"sm_{arch}") in pairs else f"compute_{arch}")
     return ";".join(names) or None
-
-
-def device_options(flags: Sequence[str]) -> list[Option]:
-    joined: list[str] = []
-    for flag in flags:
-        if joined and re.fullmatch(r"--?(maxrregcount|cudart)", joined[-1]):
-            joined[-1] += f"={flag}"
-        else:
-            joined.append(flag)
-    return parse_options(joined)
 
 
 def device_keys(options: Sequence[Option], with_torch: bool, relocate: Relocate) -> Keys:
     """The keys of the `cuda` section, and the `std` that nvcc was given."""
     implied = [Option("-Xcompiler", "-fPIC"), *parse_options(NVCC_FLAGS if with_torch else ())]
-    targets = [option for option in options if option.name in ("-gencode", "-arch", "-code")]
+    targets = [option for option in options if option.name in TARGET_OPTIONS]
     keys: Keys = {"archs": _arch_list(targets)}
     implied += targets if keys["archs"] else []
     raw = []
-    for option in _without_default_level(list(options), lambda option: option.name):
+    for option in _without_default_level(list(options), lambda option: spell([option])[0]):
         name, value = option
-        if re.fullmatch(r"--?use_fast_math", name):
+        if name == "-use_fast_math":
             keys["fast-math"] = True
-        elif registers := re.fullmatch(r"--?maxrregcount=([1-9][0-9]{0,2})", name):
-            keys["max-registers"] = int(registers[1])
-        elif runtime := re.fullmatch(r"--?cudart=(static|shared|none)", name):
-            keys["cudart"] = runtime[1]
+        elif name == "-maxrregcount" and re.fullmatch(r"[1-9][0-9]{0,2}", value or ""):
+            keys["max-registers"] = int(value or "")
+        elif name == "-cudart" and value in ("static", "shared", "none"):
+            keys["cudart"] = value
         elif name == "-rdc":
             keys["rdc"] = value == "true"
         elif name == "-std" and (standard := _STANDARD.fullmatch(value or "")):

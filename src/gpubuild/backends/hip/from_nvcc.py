@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-import shlex
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gpubuild.errors import UsageError
+from gpubuild.flags import host, nvcc, nvcc_table
 
 _FLUSH = "-fgpu-flush-denormals-to-zero"
 _LOOSE_DIVISION = "-fno-hip-fp32-correctly-rounded-divide-sqrt"
@@ -15,48 +16,32 @@ _LOOSE_DIVISION = "-fno-hip-fp32-correctly-rounded-divide-sqrt"
 FAST_MATH = (_FLUSH, _LOOSE_DIVISION, "-fcuda-approx-transcendentals")
 RDC = "-fgpu-rdc"
 
-# Names are given without their dashes, since nvcc takes most with one or two.
+# The keys are nvcc's short names.
 _SWITCHES = {
-    "use_fast_math": FAST_MATH,
-    "use-fast-math": FAST_MATH,
-    "lineinfo": ("-gline-tables-only",),
-    "generate-line-info": ("-gline-tables-only",),
-    "G": ("-g",),
-    "device-debug": ("-g",),
-    "dc": (RDC,),
-    "device-c": (RDC,),
-    "disable-warnings": ("-w",),
+    "-use_fast_math": FAST_MATH,
+    "-lineinfo": ("-gline-tables-only",),
+    "-G": ("-g",),
+    "-dc": (RDC,),
+    "-w": ("-w",),
 }
 _BY_VALUE = {
-    "ftz": {"true": _FLUSH, "false": "-fno-gpu-flush-denormals-to-zero"},
-    "prec-div": {"false": _LOOSE_DIVISION},
-    "prec-sqrt": {"false": _LOOSE_DIVISION},
-    "fmad": {"false": "-ffp-contract=off"},
-    "rdc": {"true": RDC},
-    "relocatable-device-code": {"true": RDC},
-    "default-stream": {"per-thread": "-fgpu-default-stream=per-thread"},
+    "-ftz": {"true": _FLUSH, "false": "-fno-gpu-flush-denormals-to-zero"},
+    "-prec-div": {"false": _LOOSE_DIVISION},
+    "-prec-sqrt": {"false": _LOOSE_DIVISION},
+    "-fmad": {"false": "-ffp-contract=off"},
+    "-rdc": {"true": RDC},
+    "-default-stream": {"per-thread": "-fgpu-default-stream=per-thread"},
 }
-_PREFIXES = {
-    "define-macro": "-D",
-    "undefine-macro": "-U",
-    "include-path": "-I",
-    "optimize": "-O",
-    "std": "-std=",
-}
-_RENAMED = {"pre-include": "-include", "system-include": "-isystem", "isystem": "-isystem"}
-_FOR_HOST = ("Xcompiler", "compiler-options")
-_ARCHS = ("offload-arch", "amdgpu-target")
-_FOR_NVIDIA = re.compile(
-    r"expt-.*|extended-lambda|allow-unsupported-compiler|forward-unknown-.*|res(ource)?-usage"
-    r"|Wno-deprecated-gpu-targets|extra-device-vectorization|dlto|dlink|restrict|Wreorder"
+_JOINED = {"-D": "-D", "-U": "-U", "-I": "-I", "-O": "-O", "-std": "-std="}
+_SEPARATE = ("-include", "-isystem")
+_DROPPED = nvcc_table.names_with(nvcc_table.Trait.NVIDIA_ONLY)
+_FROM_NVCC = {*_SWITCHES, *_BY_VALUE, *_JOINED, *_SEPARATE, *_DROPPED, "-Xcompiler"}
+_ARCHS = ("--offload-arch", "--amdgpu-target")
+# The kinds of nvcc's -Werror that clang's -Werror= lacks.
+_NVCC_WARNINGS = (
+    *("all-warnings", "cross-execution-space-call", "default-stream-launch"),
+    *("ext-lambda-captures-this", "missing-launch-bounds"),
 )
-_FOR_NVIDIA_WITH_VALUE = re.compile(
-    r"X(ptxas|cicc|cudafe|fatbin|nvlink)|(ptxas|nvlink)-options|gencode|generate-code|arch|code"
-    r"|gpu-(architecture|code)|t|threads|ccbin|compiler-bindir|diag-(suppress|warn|error)|cudart"
-    r"|maxrregcount|split-compile|compress-mode|static-global-template-stub|x"
-)
-_NVCC_WARNINGS = re.compile(r"all-warnings|cross-execution-space-call|default-stream-launch")
-_PASSED_WITH_VALUE = ("-Xclang", "-mllvm", "-Xarch_host", "-Xarch_device", "-Xlinker", "-D", "-I")
 
 
 @dataclass
@@ -68,62 +53,104 @@ class Translated:
 
 def for_host(flags: Sequence[str]) -> Iterator[str]:
     """Keep the flags that would change or break device code to the host's side."""
-    for flag in flags:
-        if re.match(r"-m(?!llvm)|-ffast-math|-Ofast|-funsafe-math", flag):
+    for group in host.grouped(flags):
+        if re.match(r"-m(?!llvm)|-ffast-math|-Ofast|-funsafe-math", group[0]):
             yield "-Xarch_host"
-        yield flag
+        # The value of a last flag comes in the next -Xcompiler.
+        yield from filter(None, group)
 
 
-def _takes_value(name: str) -> bool:
-    named = (*_BY_VALUE, *_PREFIXES, *_RENAMED, *_FOR_HOST, *_ARCHS)
-    return name in named or _FOR_NVIDIA_WITH_VALUE.fullmatch(name) is not None
+def _respelled(word: str) -> str:
+    """Flags that only ever met hipcc may have a dash too many or too few for nvcc."""
+    if not word.startswith("-"):
+        return word
+    bare = word.lstrip("-")
+    name = re.split("[= ]", bare)[0]
+    if name == "use-fast-math":
+        return "-use_fast_math"
+    if f"--{name}" in _ARCHS:
+        return f"--{bare}".replace(" ", "=", 1)
+    for dashes in ("-", "--"):
+        flag = nvcc_table.BY_SPELLING.get(dashes + name)
+        if flag and flag.name in _FROM_NVCC:
+            return dashes + bare
+    return word
 
 
-def _add(result: Translated, spelled: str, value: str) -> None:
-    name = spelled.lstrip("-")
-    if name in _BY_VALUE:
-        result.flags += filter(None, [_BY_VALUE[name].get(value)])
-    elif name in _PREFIXES:
-        result.flags.append(_PREFIXES[name] + value)
-    elif name in _RENAMED:
-        result.flags += [_RENAMED[name], value]
-    elif name in _ARCHS:
-        result.archs += value.split(",")
-    elif name in _FOR_HOST:
-        try:
-            words = shlex.split(value.replace(",", " "))
-        except ValueError as error:
-            raise UsageError(f"{spelled} cannot be read: {error}") from None
-        words = [part for word in words for part in word.split()]
-        # These were meant for gcc, whose OpenMP runtime and LTO format are not clang's.
-        unfit = [word for word in words if word.startswith(("-fopenmp", "-flto"))]
-        result.dropped += unfit
-        result.flags += for_host([word for word in words if word not in unfit])
+def _is_for_nvcc(word: str) -> bool:
+    """Whether `word` starts an option of nvcc's that clang cannot take as it stands."""
+    known = nvcc_table.match(word)
+    if known is None or known[0].name not in _FROM_NVCC:
+        return False
+    # clang has these too, and a comma in their values is text to it.
+    return not (word.startswith(("-D", "-U", "-I")) or word in _SEPARATE)
+
+
+def _add_host_flags(result: Translated, given: Sequence[str]) -> None:
+    words: list[str] = []
+    for word in given:
+        # A script's quotes for the shell leave several flags in one word: '-fPIC -Wall'.
+        parts = word.split()
+        words += parts if host.is_flag_list(parts) else [word]
+    # These were meant for gcc, whose OpenMP runtime and LTO format are not clang's.
+    unfit = [word for word in words if word.startswith(("-fopenmp", "-flto"))]
+    result.dropped += unfit
+    result.flags += for_host([word for word in words if word not in unfit])
+
+
+def _add_from_nvcc(result: Translated, argument: nvcc.Argument) -> None:
+    name = argument.name
+    values = nvcc.values(nvcc.options_of(argument), name)
+    if name in _SWITCHES:
+        result.flags += _SWITCHES[name]
+    elif name in _BY_VALUE:
+        result.flags += filter(None, map(_BY_VALUE[name].get, values))
+    elif name in _JOINED:
+        result.flags += [_JOINED[name] + value for value in values]
+    elif name in _SEPARATE:
+        result.flags += [word for value in values for word in (name, value)]
+    elif name == "-Xcompiler":
+        _add_host_flags(result, values)
     else:
-        result.dropped.append(f"{spelled} {value}")
+        result.dropped.append(_for_note(argument))
+
+
+def _for_note(argument: nvcc.Argument) -> str:
+    """A flag as it was written, with a space for the `=` before its value."""
+    if len(argument.words) == 1:
+        return re.sub("[= ]", " ", argument.words[0], count=1)
+    return " ".join(argument.words)
+
+
+def _is_nvcc_werror(word: str, following: str) -> bool:
+    """nvcc's -Werror takes a list of kinds. clang's stands alone, or names one of its warnings."""
+    known = nvcc_table.match(word)
+    if known is None or known[0].name != "-Werror":
+        return False
+    if known[1] is None:
+        return bool(following) and not following.startswith(("-", "@"))
+    return known[1].startswith(_NVCC_WARNINGS)
 
 
 def translate(flags: Sequence[str]) -> Translated:
     result = Translated()
-    words = list(reversed(flags))
-    while words:
-        word = words.pop()
-        spelled, separator, value = re.split(r"([= ]|$)", word, maxsplit=1)
-        name = spelled.lstrip("-") if spelled.startswith("-") else ""
-        if word in _PASSED_WITH_VALUE and words:
-            result.flags += [word, words.pop()]
-        elif name in _SWITCHES:
-            result.flags += _SWITCHES[name]
-        elif _FOR_NVIDIA.fullmatch(name) or re.fullmatch(r"-t[0-9]+", word):
-            result.dropped.append(word)
-        elif name == "Werror" and _NVCC_WARNINGS.match(value or "".join(words[-1:])):
-            result.dropped.append(f"{spelled} {value or words.pop()}")
-        elif _takes_value(name):
-            if not separator and not words:
-                raise UsageError(f"the flag {word} has no value")
-            _add(result, spelled, value if separator else words.pop())
-        elif word:
-            result.flags.append(word)
+    rest = deque(flags)
+    while rest:
+        given = rest.popleft()
+        if not given:
+            continue
+        word = _respelled(given)
+        if _is_for_nvcc(word) or _is_nvcc_werror(word, rest[0] if rest else ""):
+            argument = nvcc.take_argument(word, rest)
+            _add_from_nvcc(result, argument._replace(words=(given, *argument.words[1:])))
+            continue
+        flag, value, words = host.take_argument(word, rest)
+        if not all(words) and not rest:
+            raise UsageError(f"the flag {given} has no value")
+        if flag.name in _ARCHS:
+            result.archs += value.split(",")
+        else:
+            result.flags += words
     return result
 
 

@@ -18,6 +18,7 @@ import psutil
 
 import gpubuild
 from gpubuild.backends.cuda.toolkit import default_toolkit
+from gpubuild.environment import Environment
 from gpubuild.machine.python import find_python
 
 NAMES = ("torch", "threads", "ccache", "sccache", "gpubuild")
@@ -32,10 +33,10 @@ class Builder:
 
 def _torch_environment(python: str) -> dict[str, str]:
     """What torch's builder needs spelled out: the toolkit's root and the wheels' headers."""
-    toolkit = default_toolkit(python)
+    toolkit = default_toolkit(Environment.current(), python)
     if toolkit is None:
         raise SystemExit(f"no CUDA toolkit fits the torch of {python}: set CUDA_HOME")
-    home, search_path = toolkit.root, find_python(python).own_path
+    home, search_path = toolkit.root, find_python(Environment.current(), python).own_path
     env = {"CUDA_HOME": str(home), "TORCH_NO_COMPILER_WRAPPER": "1"}
     if not (home / "include/cusparse.h").exists():
         found = (path for entry in search_path for path in Path(entry).glob("nvidia/*/include"))

@@ -24,6 +24,7 @@ import builders
 from measure import measure
 from projects import PROJECTS, RealProject
 
+from gpubuild.environment import Environment
 from gpubuild.machine.python import find_python
 from gpubuild.machine.torch import find_torch
 
@@ -35,7 +36,7 @@ Row = dict[str, Any]
 def run_cases(
     project: RealProject, name: str, cases: list[str], arch: str, python: str = sys.executable
 ) -> Iterator[Row]:
-    torch = find_torch(find_python(python))
+    torch = find_torch(find_python(Environment.current(), python))
     if torch is None:
         raise SystemExit(f"{python} has no torch")
     with (

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from gpubuild.backends.cuda.targets import VARIABLES
+from gpubuild.environment import Environment
 from gpubuild.machine.nvidia_gpus import visible_devices
 from support import REPOSITORY, Workspace
 
@@ -31,7 +32,7 @@ def pytest_sessionstart(session):
 
 
 def pytest_collection_modifyitems(items):
-    if not visible_devices():
+    if not visible_devices(Environment.current()):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))

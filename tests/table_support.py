@@ -95,7 +95,7 @@ def link_packages(site, *names):
             (site / name).symlink_to(target)
 
 
-class Environment:
+class Venv:
     """A venv that holds only the named packages."""
 
     def __init__(self, folder, *names):

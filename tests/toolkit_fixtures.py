@@ -5,9 +5,12 @@ import json
 import pytest
 from fake_driver import fake_driver
 
+from gpubuild.backends.context import Context
 from gpubuild.backends.cuda.toolkit import choose_toolkit
 from gpubuild.engine.cache.store import Store
+from gpubuild.environment import Environment
 from gpubuild.machine.machine import Machine
+from gpubuild.model import Options
 from support import REPOSITORY
 
 KERNEL = """
@@ -23,13 +26,13 @@ def with_gpus(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def machine(tmp_path_factory):
-    return Machine(Store(None, tmp_path_factory.mktemp("probes")))
+    return Machine(Environment.current(), Store(None, tmp_path_factory.mktemp("probes")))
 
 
 @pytest.fixture(scope="session")
 def toolkit(machine):
     """The CUDA 13 that a build picks here."""
-    return choose_toolkit(machine.python, machine.torch, machine.host().program.path)
+    return choose_toolkit(machine, machine.torch, machine.host().program.path)
 
 
 @pytest.fixture
@@ -72,3 +75,15 @@ def toolchain():
         return folder
 
     return find
+
+
+@pytest.fixture
+def context(machine, tmp_path):
+    """Makes a `Context` from the variables as they are now. Its events go to the list `events`."""
+
+    def make(events=None, for_shipping=False, **options):
+        now = Machine(Environment.current(), machine.store)
+        listener = pytest.fail if events is None else events.append
+        return Context(tmp_path, Options(**options), now, listener, for_shipping)
+
+    return make

@@ -2,10 +2,10 @@
 
 from gpubuild.errors import BuildError, GpubuildError, ToolchainError, UsageError
 
-TYPE_CHECKING = False  # every filter step imports this file, and `typing` is slow to import
+TYPE_CHECKING = False  # every text tool imports this file, and `typing` is slow to import
 if TYPE_CHECKING:
     from gpubuild.api import build
-    from gpubuild.jit import load, load_inline
+    from gpubuild.jit.api import load, load_inline
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,7 +17,7 @@ __all__ = [
     "load",
     "load_inline",
 ]
-_HOMES = {"build": "api", "load": "jit", "load_inline": "jit"}
+_HOMES = {"build": "api", "load": "jit.api", "load_inline": "jit.api"}
 
 
 def __getattr__(name: str) -> object:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpubuild.model import Options
+from gpubuild.environment import Environment
+from gpubuild.model.options import option_fields
 from gpubuild.model.read_options import read_options
+from gpubuild.pipeline import open_session
 from gpubuild.pyproject.inplace import build_in_place
 from gpubuild.pyproject.table.source_tree import read_tree
 from gpubuild.pyproject.table.switches import Switches
@@ -32,13 +33,14 @@ def build(
     `options` are the build options, such as `arch="9.0"`, `debug=True` and `jobs=4`. Progress
     goes to standard error. Gives the files that were made, and raises `GpubuildError`.
     """
-    if unknown := options.keys() - {each.name for each in dataclasses.fields(Options)}:
+    if unknown := options.keys() - {each.name for each in option_fields()}:
         raise TypeError(f"build() got an unexpected keyword argument {min(unknown)!r}")
-    tree, chosen = read_tree(Path(directory)), read_options(options)
-    switches = Switches(_names(enable), _names(disable))
-    with reporting(chosen) as listener:
+    environment = Environment.current()
+    tree, chosen = read_tree(Path(directory)), read_options(environment, options)
+    switches = Switches(environment, _names(enable), _names(disable))
+    with reporting(chosen) as listener, open_session(environment, chosen, listener) as session:
         if wheel is None:
-            return build_in_place(tree, chosen, switches, listener)
+            return build_in_place(session, tree, switches)
         from gpubuild.pyproject.shipping.wheel import build_wheel
 
-        return [build_wheel(tree, Path(wheel), chosen, switches, listener, for_shipping=True)]
+        return [build_wheel(session, tree, switches, Path(wheel), for_shipping=True)]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError
-from gpubuild.events import Decision, Event, Listener, Note
+from gpubuild.events import Listener, Note
+from gpubuild.pipeline import Session, open_session
 from gpubuild.pyproject.shipping import sdist, wheel
-from gpubuild.pyproject.shipping import setuptools_hooks as packager
 from gpubuild.pyproject.shipping.build_requires import build_requirements
+from gpubuild.pyproject.shipping.setuptools_hooks import Setuptools
 from gpubuild.pyproject.table.source_tree import Tree, read_tree
-from gpubuild.pyproject.table.switches import ConfigSettings, Request, read_config_settings
+from gpubuild.pyproject.table.switches import ConfigSettings, HookSettings, read_config_settings
 from gpubuild.report.console import reporting, say
 
 __all__ = [
@@ -28,52 +30,57 @@ __all__ = [
 ]
 
 
+@dataclass(frozen=True)
+class _Call:
+    """One call of a hook by an installer."""
+
+    environment: Environment
+    tree: Tree
+    settings: HookSettings
+    listener: Listener
+
+    @property
+    def setuptools(self) -> Setuptools:
+        return Setuptools(self.tree, self.environment, self.listener, self.settings.for_setuptools)
+
+    def session(self) -> contextlib.AbstractContextManager[Session]:
+        return open_session(self.environment, self.settings.options, self.listener)
+
+
 @contextlib.contextmanager
-def _hook(settings: ConfigSettings | None) -> Iterator[tuple[Tree, Request, Listener]]:
+def _hook(config_settings: ConfigSettings | None) -> Iterator[_Call]:
     """An installer shows the end of the output, so that has to be the fix and no traceback."""
     try:
-        tree = read_tree(".")
-        request = read_config_settings(settings, tree.table)
-        with reporting(request.options) as listener:
-            for key in request.ignored:
-                listener(Note(f"-C {key} is no setting of gpubuild's or of this project's", True))
-            yield tree, request, listener
+        environment = Environment.current()
+        tree = read_tree(environment.cwd)
+        settings = read_config_settings(config_settings, tree.table, environment)
+        with reporting(settings.options) as listener:
+            for key in settings.ignored:
+                text = f"-C {key} is no setting of gpubuild's or of this project's"
+                listener(Note(text, warning=True))
+            yield _Call(environment, tree, settings, listener)
     except GpubuildError as error:
         say(f"gpubuild: error: {error}")
         raise SystemExit(error.exit_status) from None
 
 
-def _script_requirements(tree: Tree, request: Request, listener: Listener) -> list[str]:
-    if not packager.has_script(tree):
-        return []
-    hook = "get_requires_for_build_wheel"
-    return list(packager.call_setuptools(tree, hook, None, request.for_setuptools, listener))
-
-
-def _say_if_local(listener: Listener, event: Event) -> None:
-    listener(event)
-    if isinstance(event, Decision) and event.topic == "targets" and "visible GPU" in event.reason:
-        to_ship = "for one to ship, use `gpubuild build --wheel` or -C arch=common"
-        listener(Note(f"this wheel is for this machine's GPUs; {to_ship}"))
-
-
 def get_requires_for_build_sdist(config_settings: ConfigSettings | None = None) -> list[str]:
-    with _hook(config_settings) as (tree, request, listener):
-        return _script_requirements(tree, request, listener)
+    with _hook(config_settings) as call:
+        return call.setuptools.build_requirements()
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings | None = None) -> list[str]:
-    with _hook(config_settings) as (tree, request, listener):
-        tools = build_requirements(tree, request.options, request.switches)
-        return [*_script_requirements(tree, request, listener), *tools]
+    with _hook(config_settings) as call:
+        options, switches = call.settings.options, call.settings.switches
+        tools = build_requirements(call.tree, options, switches, call.environment)
+        return [*call.setuptools.build_requirements(), *tools]
 
 
 def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: ConfigSettings | None = None
 ) -> str:
-    with _hook(config_settings) as (tree, request, listener):
-        hook, folder = "prepare_metadata_for_build_wheel", Path(metadata_directory)
-        return str(packager.call_setuptools(tree, hook, folder, request.for_setuptools, listener))
+    with _hook(config_settings) as call:
+        return call.setuptools.prepare_metadata(Path(metadata_directory))
 
 
 get_requires_for_build_editable = get_requires_for_build_wheel
@@ -81,8 +88,9 @@ prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
 
 
 def build_sdist(sdist_directory: str, config_settings: ConfigSettings | None = None) -> str:
-    with _hook(config_settings) as (tree, request, listener):
-        return sdist.build_sdist(tree, Path(sdist_directory), request.for_setuptools, listener).name
+    with _hook(config_settings) as call:
+        folder = Path(sdist_directory)
+        return sdist.build_sdist(call.tree, folder, call.setuptools, call.environment).name
 
 
 def build_wheel(
@@ -90,15 +98,14 @@ def build_wheel(
     config_settings: ConfigSettings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    with _hook(config_settings) as (tree, request, listener):
+    with _hook(config_settings) as call, call.session() as session:
         return wheel.build_wheel(
-            tree,
+            session,
+            call.tree,
+            call.settings.switches,
             Path(wheel_directory),
-            request.options,
-            request.switches,
-            functools.partial(_say_if_local, listener),
             for_shipping=False,
-            settings=request.for_setuptools,
+            settings=call.settings.for_setuptools,
         ).name
 
 
@@ -107,7 +114,7 @@ def build_editable(
     config_settings: ConfigSettings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    with _hook(config_settings) as (tree, request, listener):
-        folder, settings = Path(wheel_directory), request.for_setuptools
-        options, switches = request.options, request.switches
-        return wheel.build_editable(tree, folder, options, switches, listener, settings).name
+    with _hook(config_settings) as call, call.session() as session:
+        switches, settings = call.settings.switches, call.settings.for_setuptools
+        folder = Path(wheel_directory)
+        return wheel.build_editable(session, call.tree, switches, folder, settings).name

@@ -36,7 +36,7 @@ class Environment:
             cwd = Path.cwd()
         except FileNotFoundError:  # it was deleted, which a build with absolute paths survives
             cwd = Path()
-        return cls(os.environ, cwd)
+        return cls(os.environ, cwd)  # noqa: TID251
 
     def with_variables(self, changes: Mapping[str, str | None]) -> Environment:
         """A copy with these variables set. None unsets one."""
@@ -87,7 +87,7 @@ class Environment:
     def which(self, program: str, *folders: str | Path) -> str | None:
         """The path of a program: in `folders` if any are given, and otherwise on PATH."""
         path = os.pathsep.join(map(str, folders or self.exec_path))
-        return shutil.which(program, path=path)
+        return shutil.which(program, path=path)  # noqa: TID251
 
     def absolute(self, path: str | os.PathLike[str]) -> str:
         return os.path.normpath(os.path.join(self.cwd, path))

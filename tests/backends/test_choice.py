@@ -8,6 +8,7 @@ import pytest
 from gpubuild.backends import choice as backend_choice
 from gpubuild.backends.hip import toolkit as rocm
 from gpubuild.backends.host import xcode as apple
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError, UsageError
 from gpubuild.machine.torch import Torch
 
@@ -17,8 +18,13 @@ ALL = ("cuda", "sycl", "metal")
 @pytest.fixture
 def pick(monkeypatch):
     def pick(offered, requested=None, flavour=None, toolkits=(), devices=(), allow_cpu=True):
-        monkeypatch.setattr(backend_choice, "has_toolkit", lambda name, _: name in toolkits)
-        monkeypatch.setattr(backend_choice, "has_device", lambda name: name in devices)
+        def backend(name):
+            return SimpleNamespace(
+                has_toolkit=lambda machine: name in toolkits,
+                has_device=lambda machine: name in devices,
+            )
+
+        monkeypatch.setattr(backend_choice, "open_backend", backend)
         versions = ["1.0" if name == flavour else None for name in ("cuda", "hip", "xpu")]
         machine = SimpleNamespace(torch=Torch(Path(), "2.14.1", *versions), python=None)
         return backend_choice.pick_backend(
@@ -86,11 +92,11 @@ def test_amd_gpus_are_read_from_the_kernel_driver(work, monkeypatch):
         work.write(f"{node}/properties", f"simd_count 4\ngfx_target_version {version}\n")
     monkeypatch.setattr(rocm, "_TOPOLOGY", work.root)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert rocm.visible_gpus() == ["gfx90a", "gfx1101"]
+    assert rocm.visible_gpus(Environment.current()) == ["gfx90a", "gfx1101"]
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "11.0.0")
-    assert rocm.visible_gpus() == ["gfx1100"]
+    assert rocm.visible_gpus(Environment.current()) == ["gfx1100"]
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "-1")
-    assert rocm.visible_gpus() == []
+    assert rocm.visible_gpus(Environment.current()) == []
 
 
 def test_icpx_from_another_release_than_torchs_is_refused(work, program, relabelled_torch):
@@ -112,4 +118,4 @@ def test_a_missing_shader_compiler_gets_its_install_command(work, program):
 def test_missing_openmp_on_macos_gets_its_install_command(monkeypatch):
     monkeypatch.setattr(apple, "_OPENMP_HOMES", ())
     with pytest.raises(ToolchainError, match="brew install libomp"):
-        apple.find_openmp()
+        apple.find_openmp(Environment.current())

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpubuild.environment import Environment
 from gpubuild.machine.python import find_python
 from gpubuild.machine.torch import find_torch
 from support import ran
@@ -55,7 +56,9 @@ def fake_torch(work, version="2.14.0", cuda=None, folder=f"{SITE}/torch"):
 
 def found(work, *folders):
     own_path = tuple(str(work.root / folder) for folder in folders or [SITE])
-    return find_torch(replace(find_python(), executable="another", own_path=own_path))
+    return find_torch(
+        replace(find_python(Environment.current()), executable="another", own_path=own_path)
+    )
 
 
 def compile_with_torch(work, source="m.cpp", *more, status=0):

@@ -33,8 +33,10 @@ def start(work, *arguments):
     )
 
 
-def finished_steps(lines):
-    return Counter(line.partition(" ran for ")[0].strip() for line in lines if " ran for " in line)
+def finished_steps(lines, steps):
+    """How often each of `steps` was announced. A killed build leaves no report to say so."""
+    names = set(map(describe, steps))
+    return Counter(name for name in names for line in lines if line.startswith(f"  {name} ran "))
 
 
 @pytest.mark.parametrize(
@@ -56,7 +58,7 @@ def test_sigkill_at_random_moments(work, monkeypatch, sources, moments):
         with start(work, *sources, "-I", "include", "--arch", "9.0", "--explain") as build:
             # Moments are counted from a step's end, so that they cover the build under any load.
             lines, steps = [build.stderr.readline()], chance.randrange(len(undisturbed.ran) + 1)
-            while lines[-1] and finished_steps(lines).total() < steps:
+            while lines[-1] and finished_steps(lines, undisturbed.ran).total() < steps:
                 lines.append(build.stderr.readline())
             time.sleep(chance.uniform(0, chance.choice([0.003, 0.03])))
             (os.killpg if trial % 2 else os.kill)(build.pid, signal.SIGKILL)
@@ -64,8 +66,10 @@ def test_sigkill_at_random_moments(work, monkeypatch, sources, moments):
         assert (work.root / "out.so").read_bytes() in (b"previous", undisturbed.bytes)
         again = Build(work, sources, arch="9.0")
         assert again.bytes == undisturbed.bytes
-        assert finished_steps(lines) <= Counter(describe(s) for s in again.steps if s.cached)
-        reused += finished_steps(lines).total()
+        assert finished_steps(lines, undisturbed.ran) <= Counter(
+            describe(s) for s in again.steps if s.cached
+        )
+        reused += finished_steps(lines, undisturbed.ran).total()
         kills += build.returncode == -signal.SIGKILL
         if kills == moments:
             break

@@ -4,7 +4,6 @@ import pytest
 
 from gpubuild.engine import resources
 from gpubuild.engine.scheduler import ALONE, Scheduler
-from gpubuild.model.read_options import read_options
 
 
 def schedule(jobs, free_mb, steps):
@@ -118,11 +117,3 @@ def test_cgroup_limits_bind(work, monkeypatch, membership, files):
     monkeypatch.setattr(resources, "_CGROUP_ROOT", work.root)
     monkeypatch.setattr(resources, "_MEMBERSHIP", work.write("membership", membership))
     assert (resources.available_memory_mb(), resources.usable_cores()) == (30, 1)
-
-
-def test_max_jobs_is_a_ceiling_and_the_flag_is_an_order(monkeypatch):
-    monkeypatch.setenv("MAX_JOBS", "1000")
-    assert read_options().jobs == resources.usable_cores()
-    assert read_options({"jobs": 1000}).jobs == 1000
-    monkeypatch.setenv("MAX_JOBS", "1")
-    assert read_options().jobs == 1

@@ -10,8 +10,9 @@ import zipfile
 from urllib.parse import urlsplit
 
 import pytest
-from table_support import Environment
+from table_support import Venv
 
+from gpubuild.environment import Environment
 from gpubuild.inject.indexes import index_options
 
 WHEEL = "helper-1-py3-none-any.whl"
@@ -31,7 +32,7 @@ PROXIED = "/only-by-proxy"
     ],
 )
 def test_which_options_are_passed_on(given, kept):
-    assert index_options(given.split()) == kept.split()
+    assert index_options(given.split(), Environment.current()) == kept.split()
 
 
 def test_options_in_requirements_files(work, monkeypatch):
@@ -39,7 +40,12 @@ def test_options_in_requirements_files(work, monkeypatch):
     first = work.write("a/first.txt", "-i ${PLACE}  # it's ours\n-r ../b/second.txt\nsix -f no\n")
     work.write("b/second.txt", "-r ../a/first.txt\n--find-links \\\n wheels\n")
     wheels = work.write("b/wheels/x", "").parent
-    assert index_options(["-r", str(first)]) == ["-i", "there", "--find-links", str(wheels)]
+    assert index_options(["-r", str(first)], Environment.current()) == [
+        "-i",
+        "there",
+        "--find-links",
+        str(wheels),
+    ]
 
 
 @pytest.fixture
@@ -63,7 +69,7 @@ def install(work, monkeypatch):
         "sample/setup.py",
         "import helper, setuptools\nsetuptools.setup(name='sample', version=helper.VERSION)",
     )
-    target = Environment(work.root / "venv", "setuptools", "pip")
+    target = Venv(work.root / "venv", "setuptools", "pip")
 
     def run(installer, *options):
         command = ("install", "./sample", "--python", target.python, "--installer", installer)

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from table_support import Environment, link_gpubuild, link_packages, project
+from table_support import Venv, link_gpubuild, link_packages, project
 from tiny_torch import write_torch
 
 from support import REPOSITORY
@@ -55,7 +55,7 @@ def test_a_table_project_in_an_empty_environment(work, venv_of, release, install
 
 
 def test_a_gpubuild_that_has_no_tomli_to_lend(work, venv_of, tmp_path_factory):
-    ours = Environment(tmp_path_factory.mktemp("tool"))
+    ours = Venv(tmp_path_factory.mktemp("tool"))
     link_gpubuild(ours.site)
     link_packages(ours.site, "pip")
     (ours.site / "tomli").unlink(missing_ok=True)

@@ -4,24 +4,27 @@ import sys
 from dataclasses import replace
 
 import pytest
-from table_support import Environment, describe_torch, project
+from table_support import Venv, describe_torch, project
 
+from gpubuild.environment import Environment
 from gpubuild.inject.dependencies import lacking
 from gpubuild.inject.installer import find_installer, target_python
 
 
 def test_a_table_project_goes_into_a_venv_with_neither_pip_nor_msgspec(work, tmp_path_factory):
-    target = Environment(tmp_path_factory.mktemp("venv"), "setuptools")
+    target = Venv(tmp_path_factory.mktemp("venv"), "setuptools")
     said = project(work).gpubuild("install", ".", "--python", target.python, "--", "--no-index")
     assert "installing with uv" in said.stderr
     assert work.run(target.python, "-I", "-c", "import pk._C; print(pk._C.answer)").stdout == "42\n"
 
 
 def test_only_the_targets_own_packages_count(work):
-    target = Environment(work.root / "venv")
+    target = Venv(work.root / "venv")
 
     def runs():
-        installer = find_installer(target_python(target.python), "pip")
+        installer = find_installer(
+            Environment.current(), target_python(Environment.current(), target.python), "pip"
+        )
         return installer.runs(["rich"], [], work.root)
 
     (only,) = runs()  # gpubuild's own rich is no reason to install it twice
@@ -34,9 +37,11 @@ def test_only_the_targets_own_packages_count(work):
 
 def test_advice_for_a_venv_of_uvs_needs_no_pip(work):
     work.run(sys.executable, "-m", "uv", "venv", "--python", sys.executable, "my venv")
-    python = target_python(str(work.root / "my venv"))
+    python = target_python(Environment.current(), str(work.root / "my venv"))
     assert python.install_command == f"uv pip install --python '{python.executable}'"
-    assert target_python(sys.executable).install_command.endswith("-m pip install")
+    assert target_python(Environment.current(), sys.executable).install_command.endswith(
+        "-m pip install"
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,5 +49,5 @@ def test_advice_for_a_venv_of_uvs_needs_no_pip(work):
     [(".cpython-399-x86_64-linux-gnu.so", []), (".cpython-399t-x86_64-linux-gnu.so", ["psutil"])],
 )
 def test_compiled_packages_are_lent_only_where_they_load(work, suffix, expected):
-    bare = target_python(Environment(work.root / "venv").python)
+    bare = target_python(Environment.current(), Venv(work.root / "venv").python)
     assert lacking(replace(bare, version=(3, 99), extension_suffix=suffix)) == expected

@@ -4,11 +4,12 @@ import sys
 
 import pytest
 
+from gpubuild.environment import Environment
 from gpubuild.machine.python import find_python
 from gpubuild.machine.torch import find_torch
 from gpubuild.torch import jit
 
-TORCH = find_torch(find_python())
+TORCH = find_torch(find_python(Environment.current()))
 pytestmark = pytest.mark.skipif(TORCH is None, reason="needs torch")
 
 OPERATOR = """

@@ -4,9 +4,7 @@ import shutil
 
 import pytest
 
-from gpubuild.backends.cuda.toolkit import choose_toolkit
 from gpubuild.binaries.ptx import cap_registers, entry_points
-from gpubuild.machine.python import find_python
 from support import GPUBUILD, Workspace, ran
 
 NO_TOOLKIT = {"CUDA_HOME": "/no/toolkit/here"}
@@ -24,11 +22,6 @@ HUNGRY = """
     extern "C" __global__ void __launch_bounds__(128, 2) bounded(float* x) { churn<48>(x); }
     extern "C" __global__ void __maxnreg__(64) generous(float* x) { churn<48>(x); }
 """
-
-
-@pytest.fixture(scope="module")
-def toolkit():
-    return choose_toolkit(find_python(), None, shutil.which("c++"))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from table_support import (
     BINARY,
     KERNEL,
     MODULE,
-    Environment,
+    Venv,
     answer,
     describe_torch,
     hook,
@@ -19,12 +19,13 @@ from table_support import (
     project,
 )
 
+from gpubuild.environment import Environment
 from gpubuild.machine.python import find_python
 from gpubuild.machine.torch import find_torch
 from gpubuild.pyproject.guard_runtime import _runs_on
 from support import Workspace
 
-TORCH = find_torch(find_python())
+TORCH = find_torch(find_python(Environment.current()))
 USES_C10 = """
 #include <c10/core/Device.h>
 extern "C" int answer() { return c10::Device("cuda:42").index(); }
@@ -60,7 +61,7 @@ def unpack(wheel, folder):
 
 
 def test_it_imports_before_torch_and_without_gpubuild(torch_wheel, work):
-    target = Environment(work.root / "venv", "torch")
+    target = Venv(work.root / "venv", "torch")
     unpack(torch_wheel, target.site)
     use = "import pk._C, torch; print(pk._C.library.answer(), torch.cuda.is_initialized())"
     assert work.run(target.python, "-c", use).stdout == "42 False\n"
@@ -110,7 +111,7 @@ def test_a_patch_release_is_blamed_only_if_the_load_fails(torch_wheel, work):
 
 def test_no_torch_at_all(torch_wheel, work):
     unpack(torch_wheel, work.root)
-    done = work.run(Environment(work.root / "venv").python, "-c", "import pk._C", status=1)
+    done = work.run(Venv(work.root / "venv").python, "-c", "import pk._C", status=1)
     assert f"was built for torch {TORCH.version}, and torch is not installed" in done.stderr
 
 

@@ -1,6 +1,7 @@
 """Failed builds end in a cause and a fix. Each message here comes from a real compiler."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -79,8 +80,8 @@ def test_one_syntax_error_among_twenty_files(work, refusal):
     work.write("f7.cpp", '#warning "error: a decoy"\nint f() { return 1 +; }\nint g() { oops; }')
     error = refusal(*names)
     assert "f7.cpp:2" in error and "oops" not in error and "decoy" not in error
-    log = re.fullmatch("full log: (.*)", error.splitlines()[-1])[1]
-    assert "oops" in Path(log).read_text()
+    (log,) = Path(os.environ["GPUBUILD_CACHE_DIR"]).glob("v1/logs/*")
+    assert error.endswith(f"full log: {log}\n") and "oops" in log.read_text()
 
 
 LERP = "#include <math.h>\nfloat lerp(float a, float b, float t) { return a + t * (b - a); }\n"

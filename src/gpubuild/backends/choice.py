@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 
-from gpubuild.backends.base import Context
-from gpubuild.backends.presence import has_device, has_toolkit, torch_flavour
-from gpubuild.backends.registry import check_name
+from gpubuild.backends.registry import check_name, open_backend
 from gpubuild.errors import UsageError
 from gpubuild.machine.machine import Machine
-from gpubuild.model import Choice, Extension
+from gpubuild.machine.torch import Torch
+from gpubuild.model import Choice, Extension, Project
 from gpubuild.model.project import GPU_BACKENDS
 
 
-def uses_gpu(extension: Extension) -> bool:
-    return extension.needs_gpu_runtime or any(source.backend for source in extension.sources)
+def _torch_flavour(torch: Torch) -> tuple[str, str]:
+    """The back end that this torch was built for, and torch's name for it."""
+    if torch.hip:
+        return "hip", "a ROCm"
+    if torch.cuda:
+        return "cuda", "a CUDA"
+    if torch.xpu:
+        return "sycl", "an XPU"
+    return ("metal", "an MPS") if sys.platform == "darwin" else ("cpu", "a CPU")
 
 
 def pick_backend(
@@ -36,7 +43,7 @@ def pick_backend(
     if not names:
         return Choice("cpu", "the project has no device code")
     if torch := machine.torch if with_torch else None:
-        flavour, label = torch_flavour(torch)
+        flavour, label = _torch_flavour(torch)
         reason = f"torch {torch.version} is {label} build"
         if flavour in names:
             return Choice(flavour, reason)
@@ -49,7 +56,10 @@ def pick_backend(
 
 
 def _by_machine(names: list[str], machine: Machine, allow_cpu: bool) -> Choice:
-    equipped = [name for name in names if has_toolkit(name, machine.python)]
+    def has_device(name: str) -> bool:
+        return open_backend(name).has_device(machine)
+
+    equipped = [name for name in names if open_backend(name).has_toolkit(machine)]
     if len(equipped) > 1 and (both := next(filter(has_device, equipped), None)):
         return Choice(both, "its toolkit and a GPU for it are present")
     if equipped:
@@ -72,15 +82,15 @@ def _able_to_build(extensions: Iterable[Extension]) -> list[str]:
     return ["hip"] if "hip" in examples else list(examples)
 
 
-def choose_backend(context: Context) -> Choice:
+def choose_backend(project: Project, requested: str | None, machine: Machine) -> Choice:
     """The back end for a project whose sources are already fixed."""
-    if context.project.backend:
-        return context.project.backend
-    extensions = [extension for extension in context.project.extensions if uses_gpu(extension)]
+    if project.backend:
+        return project.backend
+    extensions = [extension for extension in project.extensions if extension.uses_gpu]
     return pick_backend(
         _able_to_build(extensions) or (GPU_BACKENDS if extensions else ()),
-        context.options.backend,
-        context.machine,
+        requested,
+        machine,
         with_torch=any(extension.binding == "torch" for extension in extensions),
         allow_cpu=False,
     )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from gpubuild.backends.base import Backend, Context
+import importlib
+
+from gpubuild.backends.base import Backend
 from gpubuild.errors import UsageError
 from gpubuild.model.project import GPU_BACKENDS
 
-NAMES = ("cpu", *GPU_BACKENDS)
+_PACKAGES = {"cpu": "host"} | {name: name for name in GPU_BACKENDS}
+NAMES = tuple(_PACKAGES)
 _TORCH_NAMES = {"rocm": "hip", "xpu": "sycl", "mps": "metal"}
 
 
@@ -18,23 +21,8 @@ def check_name(name: str) -> str:
     return name
 
 
-def open_backend(name: str, context: Context) -> Backend:
-    if check_name(name) == "cuda":
-        from gpubuild.backends.cuda.backend import CudaBackend
-
-        return CudaBackend(context)
-    if name == "hip":
-        from gpubuild.backends.hip.backend import HipBackend
-
-        return HipBackend(context)
-    if name == "sycl":
-        from gpubuild.backends.sycl.backend import SyclBackend
-
-        return SyclBackend(context)
-    if name == "metal":
-        from gpubuild.backends.metal.backend import MetalBackend
-
-        return MetalBackend(context)
-    from gpubuild.backends.host.backend import CpuBackend
-
-    return CpuBackend(context)
+def open_backend(name: str) -> Backend:
+    """Each back end is imported only when it is asked for, to keep a build's start short."""
+    package = _PACKAGES[check_name(name)]
+    backend: Backend = importlib.import_module(f"gpubuild.backends.{package}.backend").BACKEND
+    return backend

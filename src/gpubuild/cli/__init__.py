@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from gpubuild import __version__
+from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError
 
 
@@ -40,8 +41,10 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gpubuild")
-def _gpubuild() -> None:
+@click.pass_context
+def _gpubuild(context: click.Context) -> None:
     """Build the GPU extensions of Python packages."""
+    context.obj = Environment.current()  # each command takes it with `click.pass_obj`
 
 
 def main() -> None:

@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
-from gpubuild.backends.cuda.targets import VARIABLES
 from gpubuild.engine.place import place
 from gpubuild.errors import UsageError
 from gpubuild.events import Event, Note, SourceFinished
-from gpubuild.machine.compiler import INCLUDE_VARIABLES
-from gpubuild.model import Options
-from gpubuild.model.read_options import variable_name
 
-_TOOL_VARIABLES = (
-    *("PATH", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "CUDAHOME", "CUDACXX", "PYTORCH_NVCC"),
-    *("CXX", "CUDAHOSTCXX", "CUDA_VISIBLE_DEVICES", "GPUBUILD_PYTHON"),
-    *("ROCM_PATH", "ROCM_HOME", "PYTORCH_ROCM_ARCH"),
-)
 _LINE_END = re.compile(r"[\n\r]")
 
 
@@ -42,11 +31,13 @@ def cargo_warnings(event: Event) -> list[str]:
     return [f"cargo:warning={line}" for line in lines if line.strip()]
 
 
-def cargo_directives(dependencies: Iterable[str], cfg: str, available: bool) -> Iterator[str]:
+def cargo_directives(
+    dependencies: Iterable[str], variables: Iterable[str], cfg: str, available: bool
+) -> Iterator[str]:
+    """The lines that make cargo build again when a file or variable that it read changes."""
     for path in dict.fromkeys(map(_one_line, dependencies)):
         yield f"cargo:rerun-if-changed={path}"
-    own = (variable_name(option.name) for option in dataclasses.fields(Options))
-    for name in (*_TOOL_VARIABLES, *VARIABLES, *FLAG_VARIABLES, *INCLUDE_VARIABLES, *own):
+    for name in variables:
         yield f"cargo:rerun-if-env-changed={name}"
     yield f"cargo:rustc-check-cfg=cfg({cfg})"
     if available:
@@ -54,6 +45,7 @@ def cargo_directives(dependencies: Iterable[str], cfg: str, available: bool) -> 
 
 
 def _for_make(path: str) -> str:
+    """`a\\ b.h` for `a b.h`. Backslashes that come before an escaped character are doubled."""
     if _LINE_END.search(path):
         raise UsageError(f"a depfile cannot name {path!r}", "remove the line break from its name")
     return re.sub(r"(\\*)([ \t#:])", r"\1\1\\\2", path).replace("$", "$$")

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from gpubuild.model import Options
+from gpubuild.model.options import is_switch, option_fields
 from gpubuild.model.read_options import variable_name
+from gpubuild.model.settings import DECLARATIONS, Kind, Settings
 
 _SHORT = {"jobs": ["-j"], "verbose": ["-v"]}
+_FORMS: dict[Kind, dict[str, Any]] = {
+    Kind.WORDS: {"multiple": True},
+    Kind.FOLDERS: {"multiple": True},
+    Kind.SWITCH: {"is_flag": True},
+    Kind.STANDARD: {"type": click.IntRange(11, 29)},
+    Kind.REGISTERS: {"type": click.IntRange(1)},
+}
 
 
 def build_options(function: Callable[..., None]) -> Callable[..., None]:
     """Add every build option. The command gets them as `given`, None where not typed."""
-    fields = dataclasses.fields(Options)
+    fields = option_fields()
 
     @functools.wraps(function)
     def command(**arguments: Any) -> None:
@@ -28,11 +35,30 @@ def build_options(function: Callable[..., None]) -> Callable[..., None]:
         decorated = click.option(
             *_SHORT.get(each.name, []),
             f"--{each.name.replace('_', '-')}",
-            is_flag=each.default is False,
+            is_flag=is_switch(each),
             default=None,
             metavar=each.metadata.get("metavar"),
             help=f"{each.metadata['help']} [{variable_name(each.name)}]",
         )(decorated)
+    return decorated
+
+
+def setting_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Add a flag for each setting that declares one. The command gets them as `settings`."""
+    flagged = {name: setting for name, setting in DECLARATIONS.items() if setting.flag}
+
+    @functools.wraps(function)
+    def command(**arguments: Any) -> None:
+        function(settings=Settings(**{name: arguments.pop(name) for name in flagged}), **arguments)
+
+    decorated: Callable[..., None] = command
+    for name, setting in reversed(flagged.items()):
+        form = _FORMS.get(setting.kind, {})
+        if setting.choices:
+            form = {"type": click.Choice(setting.choices), "default": setting.default}
+        help = setting.help.replace("`", "")
+        option = click.option(setting.flag or "", name, metavar=setting.metavar, help=help, **form)
+        decorated = option(decorated)
     return decorated
 
 

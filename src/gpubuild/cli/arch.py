@@ -4,63 +4,60 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
 from gpubuild.backends.choice import pick_backend
-from gpubuild.backends.cuda import targets as cuda
-from gpubuild.backends.cuda.toolkit import choose_toolkit
-from gpubuild.backends.hip import targets as hip
-from gpubuild.backends.hip.toolkit import find_rocm
-from gpubuild.backends.host.offload import requested_archs
-from gpubuild.backends.sycl import targets as sycl
-from gpubuild.engine.cache.store import Store
+from gpubuild.backends.context import Context
+from gpubuild.backends.registry import open_backend
+from gpubuild.backends.targets import users_list
+from gpubuild.environment import Environment
+from gpubuild.events import Event, Note
 from gpubuild.machine.machine import Machine
-from gpubuild.model.archs import Archs, parse_archs
+from gpubuild.model.archs import Archs
 from gpubuild.model.project import GPU_BACKENDS
 from gpubuild.model.read_options import read_options
 from gpubuild.report.console import say
 
 
-def _plain(named: tuple[str, str] | None) -> tuple[Archs, str] | None:
-    """A plain list needs no toolkit. Keywords and detection do."""
-    if named and not (archs := parse_archs(*named)).keywords:
-        return archs, named[1]
-    return None
+def _meaning(context: Context) -> tuple[Archs, str]:
+    """The targets and where they come from. Only keywords and detection need a toolkit."""
+
+    def plain(variables: Sequence[str]) -> tuple[Archs, str] | None:
+        given = users_list(context, variables)
+        return (given.parse(), given.reason) if given and not given.parse().keywords else None
+
+    if found := plain(()):
+        return found
+    machine, requested = context.machine, context.options.backend
+    choice = pick_backend(GPU_BACKENDS, requested, machine, with_torch=True, allow_cpu=False)
+    backend = open_backend(choice.value)
+    if found := plain(backend.arch_variables):
+        return found
+    targets = backend.default_targets(context, machine.torch)
+    return targets.as_archs(), targets.reason
 
 
-def _chosen(text: str | None, requested: str | None, machine: Machine) -> tuple[Archs, str]:
-    backend = pick_backend(GPU_BACKENDS, requested, machine, with_torch=True, allow_cpu=False).value
-    variables = {"hip": hip.VARIABLE, "sycl": sycl.VARIABLE}
-    if backend in variables and (plain := _plain(requested_archs(text, variables[backend]))):
-        return plain
-    if backend == "hip":
-        rocm = find_rocm(
-            machine.python, machine.store, machine.torch.hip if machine.torch else None
-        )
-        amd = hip.choose_targets(rocm, say, command_line=text)
-        return Archs(amd=amd.names), amd.source
-    if backend != "cuda":
-        return Archs(), f"the {backend} back end needs no list"
-    if not text and (plain := _plain(cuda.from_environment())):
-        return plain
-    toolkit = choose_toolkit(machine.python, machine.torch, machine.host().program.path)
-    targets = cuda.choose_targets(toolkit, say, command_line=text)
-    return Archs(targets.of_kind("sm"), targets.of_kind("compute")), targets.source
+def _show_notes(event: Event) -> None:
+    if isinstance(event, Note):
+        say(event.text)
 
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[LIST]")
 @click.option("--backend", metavar="NAME", help="Whose targets to pick. [GPUBUILD_BACKEND]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(words: Sequence[str], backend: str | None, as_json: bool) -> None:
+@click.pass_obj
+def command(
+    environment: Environment, words: Sequence[str], backend: str | None, as_json: bool
+) -> None:
     """Show the targets that LIST names, or those that a build would pick."""
-    options = read_options({"backend": backend})
-    text = " ".join(words) or options.arch
-    origin = "the command line" if words else cuda.option_origin(text or "")
-    with Store.temporary() as store:
-        named = _plain((text, origin) if text else None)
-        archs, source = named or _chosen(text, options.backend, Machine(store))
+    options = read_options(environment, {"backend": backend})
+    if typed := " ".join(words):
+        options = replace(options, arch=typed, arch_origin="the command line")
+    with Machine.temporary(environment) as machine:
+        archs, source = _meaning(Context(environment.cwd, options, machine, _show_notes))
     machine_code = [*archs.sass, *archs.amd, *archs.intel]
     if as_json:
         click.echo(json.dumps({"sass": machine_code, "ptx": archs.ptx, "source": source}))

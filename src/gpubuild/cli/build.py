@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from gpubuild.backends.base import Plan
+from gpubuild.backends.plan import Plan
 from gpubuild.cli._shared import build_options
-from gpubuild.events import ignore
+from gpubuild.environment import Environment
 from gpubuild.model.read_options import read_options
+from gpubuild.pipeline import open_session
 from gpubuild.pyproject.inplace import build_in_place, write_compile_commands
 from gpubuild.pyproject.job import Job
 from gpubuild.pyproject.table.source_tree import read_tree
@@ -42,7 +44,9 @@ def _show(plans: list[Plan]) -> None:
 @click.option("--enable", multiple=True, metavar="NAME", help="Require an extension, or `all`.")
 @click.option("--disable", multiple=True, metavar="NAME", help="Skip an extension, or `all`.")
 @build_options
+@click.pass_obj
 def command(
+    environment: Environment,
     directory: Path,
     inplace: bool,
     wheel: Path | None,
@@ -55,21 +59,21 @@ def command(
     """Build the extensions and kernels of a [tool.gpubuild] table."""
     if inplace and wheel:
         raise click.UsageError("choose one of --inplace and --wheel")
-    options, switches, tree = read_options(given), Switches(enable, disable), read_tree(directory)
-    with reporting(options) as listener:
-        if not (wheel or dry_run):
-            build_in_place(tree, options, switches, listener, database)
-            return
-        if dry_run or database:
-            job = Job(tree, options, switches, listener, staging=wheel, for_shipping=bool(wheel))
-            plans = job.dry_run() if dry_run else job.plan(ignore)
+    options, switches = read_options(environment, given), Switches(environment, enable, disable)
+    if dry_run:
+        options = replace(options, report=None)
+    tree = read_tree(directory)
+    with reporting(options) as listener, open_session(environment, options, listener) as session:
+        if dry_run:
+            plans = Job(session, tree, switches, staging=wheel, for_shipping=bool(wheel)).plans
             if database:
                 write_compile_commands(plans, tree.root, database)
-            if dry_run:
-                _show(plans)
-                return
+            _show(plans)
+            return
+        if not wheel:
+            build_in_place(session, tree, switches, database)
+            return
         from gpubuild.pyproject.shipping.wheel import build_wheel
 
-        assert wheel
-        path = build_wheel(tree, wheel, options, switches, listener, for_shipping=True)
+        path = build_wheel(session, tree, switches, wheel, for_shipping=True, database=database)
     click.echo(path)

@@ -8,6 +8,7 @@ import click
 
 from gpubuild.engine.cache import upkeep
 from gpubuild.engine.cache.store import cache_dir, parse_size, size_limit
+from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError
 
 
@@ -15,9 +16,9 @@ def _megabytes(size: int) -> str:
     return f"{size / 2**20:,.1f} MB"
 
 
-def _trim(limit: int) -> None:
+def _trim(environment: Environment, limit: int) -> None:
     try:
-        removed = upkeep.trim(cache_dir(), limit)
+        removed = upkeep.trim(cache_dir(environment), limit)
     except OSError as error:
         raise GpubuildError(f"cannot delete {error.filename}: {error.strerror}") from error
     click.echo(f"removed {removed.files} files, {_megabytes(removed.bytes)}")
@@ -30,9 +31,10 @@ def command() -> None:
 
 @command.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def info(as_json: bool) -> None:
+@click.pass_obj
+def info(environment: Environment, as_json: bool) -> None:
     """Show where the cache is and how large."""
-    folder, limit = cache_dir(), size_limit()
+    folder, limit = cache_dir(environment), size_limit(environment)
     used = upkeep.usage(folder)
     if as_json:
         click.echo(json.dumps({"path": str(folder), **vars(used), "limit": limit}))
@@ -42,12 +44,16 @@ def info(as_json: bool) -> None:
 
 @command.command()
 @click.option("--max-size", metavar="SIZE", help="Default: GPUBUILD_CACHE_SIZE, or 10G.")
-def trim(max_size: str | None) -> None:
+@click.pass_obj
+def trim(environment: Environment, max_size: str | None) -> None:
     """Delete the least recently used entries beyond the size limit."""
-    _trim(parse_size(max_size, "--max-size") if max_size else size_limit())
+    _trim(environment, parse_size(max_size, "--max-size") if max_size else size_limit(environment))
 
 
 @command.command()
-def clear() -> None:
+@click.pass_obj
+def clear(
+    environment: Environment,
+) -> None:
     """Delete every entry."""
-    _trim(0)
+    _trim(environment, 0)

@@ -5,29 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
 from gpubuild.cli._build_systems import cargo_directives, cargo_warnings, write_depfile
-from gpubuild.cli._shared import WithTrailing, build_options
+from gpubuild.cli._shared import WithTrailing, build_options, setting_options
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.events import Event
 from gpubuild.model import Extension, Project, Settings, Source
-from gpubuild.model.project import for_backend
+from gpubuild.model.project import CUDA_FILE_KINDS, KERNEL_FILE_KINDS, for_backend
 from gpubuild.model.read_options import read_options
-from gpubuild.pipeline import run_build
-from gpubuild.pipeline.device_files import KINDS, Kernels, build_kernels
+from gpubuild.pipeline import Built, Session, open_session
+from gpubuild.pipeline.device_files import plan_kernel_files
 from gpubuild.report.console import reporting
-
-_DEVICE_ONLY = (*KINDS, "metallib")
 
 
 def _check_usage(emit: str, entry_points: tuple[str, ...], optional: bool, cfg: str) -> None:
-    if emit not in _DEVICE_ONLY and (entry_points or optional):
+    if emit not in KERNEL_FILE_KINDS and (entry_points or optional):
         raise UsageError(
             f"--entry-point and --optional are for kernel files, not for --emit {emit}",
-            f"add --emit with one of {', '.join(KINDS)}",
+            f"add --emit with one of {', '.join(CUDA_FILE_KINDS)}",
         )
     if not (cfg.isascii() and cfg.isidentifier()):
         raise UsageError(f"--cfg: {cfg!r} is not a Rust identifier")
@@ -38,6 +36,24 @@ def _print_for_cargo(lines: Iterable[str]) -> None:
         click.echo(line.encode())
 
 
+def _build(
+    session: Session, file: Extension, *, optional: bool, with_dependencies: bool
+) -> Built | None:
+    """None for an optional kernel file that this machine cannot build."""
+    project = Project(session.environment.cwd, (file,))
+    if not file.is_kernel_file:
+        plans = session.plan(project)
+    elif not optional:
+        plans, _ = plan_kernel_files(session, project, required=[file])
+    else:
+        plans, unavailable = plan_kernel_files(session, project, optional=[file])
+        if unavailable:
+            unavailable[0].record(session)
+            return None
+    (built,) = session.execute(plans, with_dependencies=with_dependencies)
+    return built
+
+
 @click.command(cls=WithTrailing)
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
 @click.option(
@@ -45,7 +61,7 @@ def _print_for_cargo(lines: Iterable[str]) -> None:
 )
 @click.option(
     "--emit",
-    type=click.Choice(["shared", "obj", *_DEVICE_ONLY]),
+    type=click.Choice(["shared", "obj", *KERNEL_FILE_KINDS]),
     default="shared",
     show_default=True,
 )
@@ -55,23 +71,7 @@ def _print_for_cargo(lines: Iterable[str]) -> None:
     default="none",
     show_default=True,
 )
-@click.option("-I", "include_dirs", multiple=True, metavar="DIR", help="Search DIR for headers.")
-@click.option("-D", "macros", multiple=True, metavar="MACRO", help="Define NAME or NAME=VALUE.")
-@click.option("-L", "library_dirs", multiple=True, metavar="DIR", help="Search DIR for libraries.")
-@click.option("-l", "libraries", multiple=True, metavar="NAME", help="Link a library.")
-@click.option("--host-flag", "host_flags", multiple=True, metavar="FLAG", help="For C and C++.")
-@click.option("--link-flag", "link_flags", multiple=True, metavar="FLAG", help="For the linker.")
-@click.option("--fast-math", "device_fast_math", is_flag=True, help="Fast math in device code.")
-@click.option("--host-fast-math", is_flag=True, help="Fast math in host code.")
-@click.option("--max-registers", type=click.IntRange(1), metavar="N", help="For each GPU thread.")
-@click.option("--min-arch", metavar="ARCH", help="Leave out older targets.")
-@click.option("--std", type=click.IntRange(11, 29), metavar="N", help="At least this C++ standard.")
-@click.option("--openmp", is_flag=True, help="Compile and link with OpenMP.")
-@click.option("--simd", type=click.Choice(["portable", "avx2", "native"]), default="portable")
-@click.option("--lto", is_flag=True, help="Optimise host code at link time.")
-@click.option("--rdc", is_flag=True, help="Relocatable device code, with the device link.")
-@click.option("--cudart", type=click.Choice(["shared", "static", "none"]), default="shared")
-@click.option("--strip", is_flag=True, help="Remove the symbol table.")
+@setting_options
 @click.option(
     "--entry-point",
     "--entry-points",
@@ -96,7 +96,9 @@ def _print_for_cargo(lines: Iterable[str]) -> None:
 )
 @click.option("--depfile", metavar="FILE", help="List the files read, for make or ninja.")
 @build_options
+@click.pass_obj
 def command(
+    environment: Environment,
     sources: tuple[str, ...],
     output: str,
     emit: str,
@@ -108,23 +110,23 @@ def command(
     depfile: str | None,
     trailing: tuple[str, ...],
     given: dict[str, object],
-    **chosen: Any,
+    settings: Settings,
 ) -> None:
     """Compile sources into a module, library, object or kernel file.
 
     Flags after `--` go to the device compiler, or to the host's if there is no device source.
     """
     _check_usage(emit, entry_points, optional, cfg)
-    options = read_options(given)
+    options = read_options(environment, given)
     files = for_backend([Source(path) for path in dict.fromkeys(sources)], options.backend)
-    settings = Settings(**chosen)
     if any(source.is_device_code for source in files):
         settings = replace(settings, device_flags=trailing)
     else:
         settings = replace(settings, host_flags=(*settings.host_flags, *trailing))
-    path = Path(output).absolute()
-    extension = Extension(path.name.partition(".")[0], path, files, binding, emit, settings)
-    project, for_cargo = Project(Path.cwd(), (extension,)), message_format == "cargo"
+    path, for_cargo = environment.cwd / output, message_format == "cargo"
+    name = path.name if emit in KERNEL_FILE_KINDS else path.name.partition(".")[0]
+    kernels = tuple(name for each in entry_points for name in each.replace(",", " ").split())
+    file = Extension(name, path, files, binding, emit, settings, entry_points=kernels)
     if depfile and Path(depfile).resolve() in {Path(p).resolve() for p in (output, *sources)}:
         raise UsageError(f"the depfile would overwrite {depfile}")
     with reporting(options) as show:
@@ -134,18 +136,16 @@ def command(
             if for_cargo:
                 _print_for_cargo(cargo_warnings(event))
 
-        if emit in _DEVICE_ONLY:
-            names = tuple(name for each in entry_points for name in each.replace(",", " ").split())
-            wanted = Kernels(path, files, emit, settings, names, optional, binding)
-            (kernels,) = build_kernels(project, [wanted], options, listener)
-            available, read = kernels.available, kernels.dependencies
-        else:
-            listed = for_cargo or bool(depfile)
-            (built,) = run_build(project, options, listener, with_dependencies=listed)
-            available, read = True, built.dependencies
+        with open_session(environment, options, listener) as session:
+            lists_inputs = for_cargo or bool(depfile)
+            built = _build(session, file, optional=optional, with_dependencies=lists_inputs)
+    if built:
+        read = [*built.dependencies, *built.plan.link_inputs]
+    else:
+        read = [str(environment.cwd / source.path) for source in files]
     if depfile:
-        write_depfile(Path(depfile).absolute(), output, read)
-        if available:
+        write_depfile(environment.cwd / depfile, output, read)
+        if built:
             path.touch()  # make goes by times, and an output that came out the same keeps its own
     if for_cargo:
-        _print_for_cargo(cargo_directives(read, cfg, available))
+        _print_for_cargo(cargo_directives(read, environment.names_read, cfg, built is not None))

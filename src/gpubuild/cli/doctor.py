@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from dataclasses import asdict
 
 import click
@@ -11,6 +12,7 @@ from gpubuild.cli._findings import row, show_findings
 from gpubuild.doctor.checkup import examine
 from gpubuild.doctor.findings import VERSION, Findings, Trial
 from gpubuild.doctor.variables import without_secrets
+from gpubuild.environment import Environment
 
 
 def _marked(chosen: bool, text: str) -> str:
@@ -37,7 +39,7 @@ def _show(found: Findings) -> None:
     if found.backend:
         row("back end", "{name} ({reason})".format_map(found.backend))
     for label, entries, layout in (
-        ("toolkits", found.toolkits, "{name} ({reason})"),
+        ("toolkits", list(map(asdict, found.toolkits)), "{name} ({reason})"),
         ("compilers", found.compilers, "{family} {version} at {path}"),
     ):
         lines = [_marked(each["chosen"], layout.format_map(each)) for each in entries]
@@ -61,15 +63,15 @@ def _show(found: Findings) -> None:
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON for a bug report.")
-@click.pass_context
-def command(context: click.Context, as_json: bool) -> None:
+@click.pass_obj
+def command(environment: Environment, as_json: bool) -> None:
     """Check that this machine can build and run GPU extensions.
 
     A star marks what a build would choose. The exit status is 1 if there is a problem.
     """
-    found = examine()
+    found = examine(environment)
     if as_json:
         click.echo(json.dumps(without_secrets({"version": VERSION, **asdict(found)}), indent=1))
     else:
         _show(found)
-    context.exit(1 if found.problems else 0)
+    sys.exit(1 if found.problems else 0)

@@ -11,6 +11,7 @@ import click
 from gpubuild.cli._findings import row, show_findings
 from gpubuild.doctor.findings import VERSION
 from gpubuild.doctor.inspection import Inspection, inspect_file
+from gpubuild.environment import Environment
 
 _ANSWERS = {True: "yes", False: "no", None: "not known"}
 _STAMPED = ("gpubuild", "backend", "toolkit", "compiler", "torch", "python", "binding")
@@ -38,12 +39,13 @@ def _show_contents(found: Inspection) -> None:
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(file: Path, as_json: bool) -> None:
+@click.pass_obj
+def command(environment: Environment, file: Path, as_json: bool) -> None:
     """Show what a module, wheel or PTX file holds, and whether it will load and run here.
 
     FILE is only read, never loaded.
     """
-    found = inspect_file(file)
+    found = inspect_file(file, environment)
     if as_json:
         click.echo(json.dumps({"version": VERSION, **asdict(found)}, indent=1))
         return

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from pathlib import Path
 import click
 
 from gpubuild.cli._shared import WithTrailing, build_options
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.inject.dependencies import lacking
 from gpubuild.inject.hook import INSTALLER_VARIABLE
@@ -37,7 +37,9 @@ def _fetch_dependencies(fetch: list[str], names: list[str], folder: Path) -> Non
 @click.option("--python", metavar="PATH", help="Install for this Python. Default: the active one.")
 @click.option("--installer", type=click.Choice(["pip", "uv"]), help="Default: pip if it is there.")
 @build_options
+@click.pass_obj
 def command(
+    environment: Environment,
     packages: tuple[str, ...],
     python: str | None,
     installer: str | None,
@@ -45,10 +47,10 @@ def command(
     given: dict[str, object],
 ) -> None:
     """Build packages against the environment's torch, and install them there."""
-    read_options(given)
+    read_options(environment, given)
     if not packages and not trailing:
         raise UsageError("there is nothing to install", "name a package, a folder or an sdist")
-    tool = find_installer(target_python(python), installer)
+    tool = find_installer(environment, target_python(environment, python), installer)
     say(f"gpubuild: installing with {tool.name} for {tool.python.executable}")
     is_supported = tool.python.version >= _OLDEST_PYTHON
     if not is_supported:
@@ -58,10 +60,14 @@ def command(
                 *tool.python.version, *_OLDEST_PYTHON
             )
         )
-    fetch = tool.for_requirements(trailing)
-    variables = as_variables(given) | {INSTALLER_VARIABLE: json.dumps([os.getcwd(), *fetch])}
+    fetch = tool.for_requirements(trailing, environment)
+    variables = as_variables(environment, given)
+    variables[INSTALLER_VARIABLE] = json.dumps([str(environment.cwd), *fetch])
     built = False
-    with overlay(variables, tool.python.executable) as env, tempfile.TemporaryDirectory() as folder:
+    with (
+        overlay(environment, variables, tool.python.executable) as env,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         if is_supported and (names := lacking(tool.python)):
             _fetch_dependencies(fetch, names, fetched_folder(env))
         for argv in tool.runs(packages, trailing, Path(folder)):

@@ -18,8 +18,19 @@ class Problem:
     fix: str | None = None
 
 
+@dataclass(frozen=True)
+class ToolkitEntry:
+    backend: str
+    name: str
+    path: str
+    chosen: bool
+    reason: str
+
+
 @dataclass
 class Trial:
+    """How far a tiny real build got."""
+
     backend: str
     compiled: bool = False
     loaded: bool = False
@@ -36,7 +47,7 @@ class Findings:
     python: dict[str, str] | None = None
     torch: dict[str, str | None] | None = None
     backend: dict[str, str] | None = None
-    toolkits: list[dict[str, Any]] = field(default_factory=list)
+    toolkits: list[ToolkitEntry] = field(default_factory=list)
     compilers: list[dict[str, Any]] = field(default_factory=list)
     driver: dict[str, str] | None = None
     devices: list[dict[str, str]] = field(default_factory=list)

@@ -19,7 +19,7 @@ from gpubuild.doctor import load_problems as loading
 from gpubuild.doctor.findings import Problem, release
 from gpubuild.doctor.ld_search import Loader
 from gpubuild.doctor.run_problems import prospect
-from gpubuild.engine.cache.store import Store
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.machine.machine import Machine
 from gpubuild.model.archs import ordered
@@ -116,7 +116,7 @@ def _inspect_binary(binary: Binary, place: str, loader: Loader, machine: Machine
         found.loads = False
     elif binary.kind == "unknown":
         found.notes.append("it is named like a binary, but is of no known format")
-    outlook = prospect(binary.bundles, _cuda_release(binary))
+    outlook = prospect(binary.bundles, _cuda_release(binary), machine)
     found.problems += outlook.problems
     found.notes += outlook.notes
     found.runs = outlook.runs if binary.bundles and found.loads is not False else found.loads
@@ -142,7 +142,10 @@ def _tag_problems(wheel: Path, machine: Machine) -> Iterator[Problem]:
 
 
 def _all(answers: list[bool | None]) -> bool | None:
-    return False if False in answers else None if None in answers or not answers else True
+    """No if any answer is no. Otherwise it is unknown if any is, or if there are none."""
+    if False in answers:
+        return False
+    return True if answers and None not in answers else None
 
 
 def _inspect_wheel(wheel: Path, machine: Machine) -> Inspection:
@@ -173,13 +176,12 @@ def _inspect_wheel(wheel: Path, machine: Machine) -> Inspection:
     return found
 
 
-def inspect_file(path: Path) -> Inspection:
+def inspect_file(path: Path, environment: Environment) -> Inspection:
     if not os.path.isfile(path):
         raise UsageError(f"{path} is not a file", "name a module, wheel, cubin, fatbin or PTX file")
     if path.suffix == ".py":  # an import guard stands for the binary beside it
         path = next(iter(sorted(path.parent.glob(f"{glob.escape(path.stem)}{_GUARDED}*so"))), path)
-    with Store.temporary() as store:
-        machine = Machine(store)
+    with Machine.temporary(environment) as machine:
         try:
             if path.suffix in (".whl", ".zip"):
                 return _inspect_wheel(path, machine)

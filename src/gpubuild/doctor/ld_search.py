@@ -1,4 +1,4 @@
-"""Follows the dynamic loader's search on paper. `ldd` would run code from the file."""
+"""Finds libraries as the dynamic loader would. `ldd` would run code from the file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import glob
 import os
 import re
-import shutil
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -69,8 +68,11 @@ class Loader:
 
     @cached_property
     def _cached(self) -> list[tuple[str, str]]:
-        ldconfig = shutil.which("ldconfig") or shutil.which("ldconfig", path="/sbin:/usr/sbin")
-        listing = ask([ldconfig, "-p"]).stdout if ldconfig else ""
+        """The name and path of each library in the loader's own cache."""
+        environment = self._machine.environment
+        ldconfig = environment.which("ldconfig", *environment.exec_path, "/sbin", "/usr/sbin")
+        listing = ask([ldconfig, "-p"], environment).stdout if ldconfig else ""
+        # As in: libz.so.1 (libc6,x86-64) => /lib/x86_64-linux-gnu/libz.so.1
         return re.findall(r"(?m)^\s+(\S+) \(.*\) => (.*)$", listing)
 
     @cached_property
@@ -90,7 +92,7 @@ class Loader:
             return self._first(_expanded([name], path), own.processor)
         folders = [
             *([] if own.runpath else rpath),
-            *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")),
+            *self._machine.environment.folders("LD_LIBRARY_PATH"),
             *_expanded(own.runpath, path),
         ]
         paths = [os.path.join(folder, name) for folder in folders]

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from gpubuild.backends.cuda.linkcheck import DEVICE_LINK_SYMBOL
 from gpubuild.binaries.contents import Binary
 from gpubuild.doctor.findings import Problem, release
 from gpubuild.doctor.ld_search import OF_TORCH, Closure, Loader
@@ -18,9 +19,10 @@ REBUILD = "rebuild it here: gpubuild install PACKAGE, or gpubuild build --inplac
 _SHOWN = 3
 
 
-def _listed(symbols: Sequence[bytes]) -> str:
+def _listed(symbols: Sequence[bytes], machine: Machine) -> str:
     more = [f"and {len(symbols) - _SHOWN} more"] if len(symbols) > _SHOWN else []
-    names = demangled([symbol.decode(errors="backslashreplace") for symbol in symbols[:_SHOWN]])
+    shown = [symbol.decode(errors="backslashreplace") for symbol in symbols[:_SHOWN]]
+    names = demangled(shown, machine.environment)
     return "".join(f"\n  {name[:200]}" for name in [*names, *more])
 
 
@@ -86,18 +88,20 @@ def library_problems(
 
 def symbol_problems(unresolved: Sequence[bytes], machine: Machine) -> Iterator[Problem]:
     of_torch = [name for name in unresolved if linkcheck.OF_TORCH.match(name)]
-    of_rdc = [name for name in unresolved if name.startswith(linkcheck.DEVICE_LINK_SYMBOL)]
+    of_rdc = [name for name in unresolved if name.startswith(DEVICE_LINK_SYMBOL)]
     if of_torch:
         torch = f"torch {machine.torch.version}" if machine.torch else "no torch"
         yield Problem(
             f"it was built for another torch, or does not link torch's libraries; {torch} is"
-            f" installed. Undefined symbols:{_listed(of_torch)}",
+            f" installed. Undefined symbols:{_listed(of_torch, machine)}",
             REBUILD,
         )
     if of_rdc:
-        yield Problem(f"its device link never ran. Undefined symbols:{_listed(of_rdc)}", RDC_FIX)
+        yield Problem(
+            f"its device link never ran. Undefined symbols:{_listed(of_rdc, machine)}", RDC_FIX
+        )
     if rest := sorted({*unresolved} - {*of_torch, *of_rdc}):
         yield Problem(
-            f"it uses what none of its libraries has. Undefined symbols:{_listed(rest)}",
+            f"it uses what none of its libraries has. Undefined symbols:{_listed(rest, machine)}",
             "add the source or library that defines them to its build",
         )

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from gpubuild.backends.hip import toolkit as rocm
 from gpubuild.binaries.devicecode import Bundle, Image, cuda_for_ptx
 from gpubuild.doctor.findings import Problem, release
-from gpubuild.machine.nvidia_gpus import Device, Driver, find_driver, visible_devices
+from gpubuild.environment import Environment
+from gpubuild.machine.machine import Machine
+from gpubuild.machine.nvidia_gpus import Device, Driver, find_driver
 from gpubuild.model.archs import dotted, runs_on
 
 _NVIDIA = ("sm_", "compute_", "lto_")
@@ -68,9 +70,9 @@ def _on_device(
         out.notes.append(f"on {label} the driver first compiles its PTX, which delays the start")
 
 
-def _on_amd(codes: Iterable[str], out: Prospect) -> None:
+def _on_amd(codes: Iterable[str], environment: Environment, out: Prospect) -> None:
     built = {code.partition(":")[0] for code in codes}
-    gpus = sorted({gpu.partition(":")[0] for gpu in rocm.visible_gpus()})
+    gpus = sorted({gpu.partition(":")[0] for gpu in rocm.visible_gpus(environment)})
     if not gpus:
         out.notes.append("no AMD GPU is visible, so its device code was not compared with one")
     elif not any(code.endswith("generic") for code in built):
@@ -80,14 +82,14 @@ def _on_amd(codes: Iterable[str], out: Prospect) -> None:
         out.runs = not out.problems
 
 
-def prospect(bundles: Sequence[Bundle], cuda: tuple[int, ...]) -> Prospect:
+def prospect(bundles: Sequence[Bundle], cuda: tuple[int, ...], machine: Machine) -> Prospect:
     """`cuda` is as much as is known of the release that compiled the code."""
     out = Prospect()
     codes = {image.code for bundle in bundles for image in bundle}
     if amd := [code for code in codes if code.startswith("gfx")]:
-        _on_amd(amd, out)
+        _on_amd(amd, machine.environment, out)
     nvidia = [each for each in bundles if all(image.code.startswith(_NVIDIA) for image in each)]
-    driver, devices = (find_driver(), visible_devices()) if nvidia else (None, [])
+    driver, devices = (find_driver(), machine.nvidia_gpus) if nvidia else (None, [])
     if driver and devices:
         out.problems += driver_problems(driver, cuda[0] if cuda else 0, "it")
         for device in {(each.name, each.capability): each for each in devices}.values():

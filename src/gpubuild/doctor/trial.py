@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from gpubuild.doctor.findings import Trial
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 from gpubuild.machine.command import ask
 from gpubuild.model import Choice, Extension, Options, Project, Source
@@ -56,7 +57,9 @@ _LOAD = (
 )
 
 
-def run_trial(trial: Trial, python: str, options: Options, on_gpu: bool) -> None:
+def run_trial(
+    trial: Trial, environment: Environment, python: str, options: Options, on_gpu: bool
+) -> None:
     """Fill in `trial` as far as it gets, and raise where it stops."""
     suffix, code = _SOURCES.get(trial.backend, (".cpp", _HOST))
     on_gpu = on_gpu and trial.backend in _SOURCES
@@ -65,9 +68,10 @@ def run_trial(trial: Trial, python: str, options: Options, on_gpu: bool) -> None
         (root / f"trial{suffix}").write_text(_PRELUDE + code)
         extension = Extension("trial", root / "trial.so", (Source(f"trial{suffix}"),))
         backend = Choice(trial.backend, "a trial")
-        run_build(Project(root, (extension,), backend, python), options)
+        run_build(Project(root, (extension,), backend, python), options, environment=environment)
         trial.compiled = True
-        answer = ask([python, "-I", "-c", _LOAD, str(extension.output), str(int(on_gpu))])
+        argv = [python, "-I", "-c", _LOAD, str(extension.output), "1" if on_gpu else "0"]
+        answer = ask(argv, environment)
     if answer.returncode:
         said = answer.stderr.strip().rpartition("\n")[2] or f"exit status {answer.returncode}"
         raise ToolchainError(

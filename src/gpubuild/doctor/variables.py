@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import dataclasses
-import os
 import re
 from typing import Any
 
-from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
-from gpubuild.backends.cuda.targets import VARIABLES as ARCH_VARIABLES
-from gpubuild.model import Options
-from gpubuild.model.read_options import variable_name
+from gpubuild.environment import Environment
 
-# Names are listed one by one, since any other variable may hold a secret.
-_SHOWN = (
-    *(variable_name(option.name) for option in dataclasses.fields(Options)),
-    *("GPUBUILD_CACHE_DIR", "GPUBUILD_CACHE_SIZE", "GPUBUILD_PYTHON", "MAX_JOBS"),
-    *("CUDA_HOME", "CUDA_PATH", "CUDAHOME", "CUDACXX", "PYTORCH_NVCC", "CUDAHOSTCXX"),
-    *("CXX", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CONDA_PREFIX", "CUDA_VISIBLE_DEVICES"),
-    *("ROCM_PATH", "ROCM_HOME", "PYTORCH_ROCM_ARCH", "TORCH_XPU_ARCH_LIST"),
-    *ARCH_VARIABLES,
-    *FLAG_VARIABLES,
-)
 _ADDRESSES = ("GPUBUILD_REMOTE_CACHE", "GPUBUILD_SCHEDULER")
 _DEFINITION = r"(?:-D|--define-macro)[ =]?\w+="
-# Quotes may enclose the whole flag, or only its value.
-_QUOTED_MACRO = re.compile(rf"""((['"]){_DEFINITION})(?:\\.|(?!\2).)*""")
-_MACRO = re.compile(rf"""((?<![^\s,=]){_DEFINITION})(?:"[^"]*"|'[^']*'|\\.|\S)+""")
+# Quotes may enclose the whole flag, or only its value. Group 1 is what stays visible.
+_QUOTED_MACRO = re.compile(
+    rf"""
+    ( (['"]) {_DEFINITION} )    # '-DTOKEN=
+    (?: \\. | (?!\2). )*        # a b, up to the closing quote
+    """,
+    re.VERBOSE,
+)
+_MACRO = re.compile(
+    rf"""
+    ( (?<![^\s,=]) {_DEFINITION} )            # -DTOKEN=, alone or as in -Xcompiler=-DTOKEN=
+    (?: "[^"]*" | '[^']*' | \\. | \S )+       # "a b"c, up to a blank outside quotes
+    """,
+    re.VERBOSE,
+)
 
 
-def build_variables() -> dict[str, str]:
-    values = {name: os.environ[name] for name in sorted(_SHOWN) if name in os.environ}
+def build_variables(environment: Environment) -> dict[str, str]:
+    """Those that are set among the variables that gpubuild has read. Any other may be a secret."""
+    # PATH is long, and the lists of toolkits and compilers show what it led to.
+    names = [name for name in environment.names_read if name != "PATH"]
+    values = {name: value for name in names if (value := environment.lookup(name)) is not None}
     # Any part of an address may be a password or a signed token, so only its scheme is shown.
     for name in filter(values.get, _ADDRESSES):
         scheme = re.match(r"\w+://", values[name])

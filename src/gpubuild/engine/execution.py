@@ -14,6 +14,7 @@ from gpubuild.engine.cache.lookup import Key, Reading, StepCache
 from gpubuild.engine.cache.store import Store
 from gpubuild.engine.process import Cancellation, Outcome, collect_outputs, run_locally, write_input
 from gpubuild.engine.step import DEPFILE, Result, Step
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 
 
@@ -30,6 +31,7 @@ class LocalExecutor:
     store: Store
     files: Files
     cache: StepCache
+    environment: Environment
 
     def execute(self, step: Step, key: Key, cancellation: Cancellation) -> Execution:
         with self.store.lock(key.digest, lambda: cancellation.requested):
@@ -68,7 +70,7 @@ class LocalExecutor:
         while True:
             known = self.files.known()
             started_ns = time.time_ns()
-            outcome = run_locally(step, folder, cancellation)
+            outcome = run_locally(step, folder, cancellation, self.environment)
             if outcome.status or step.search_dirs is None:
                 return outcome, [], None
             listed = parse_depfile(os.fsdecode((folder / DEPFILE).read_bytes()))

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpubuild.engine.step import Step
+from gpubuild.environment import Environment
 
 _OUT_OF_MEMORY = ("Killed signal terminated program", "out of memory", "memory exhausted")
 _NEGLIGIBLE_MB = 100
@@ -24,6 +25,8 @@ _TIGHT_DISK_BYTES = 100 << 20
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a step's commands ended, and what they took."""
+
     status: int
     log: str
     seconds: float
@@ -31,6 +34,7 @@ class Outcome:
 
     @property
     def starved(self) -> bool:
+        """Whether it was killed or ran out of memory, which is no fault of the source's."""
         killed = self.status in (-signal.SIGKILL, 128 + signal.SIGKILL)
         return killed or (self.status != 0 and any(sign in self.log for sign in _OUT_OF_MEMORY))
 
@@ -67,8 +71,9 @@ def _kill_tree(pid: int) -> None:
         process.kill()
 
 
-def _environment(step: Step, folder: Path) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if name != "LC_ALL"}
+def _variables(step: Step, folder: Path, environment: Environment) -> dict[str, str]:
+    env = environment.for_child()
+    env.pop("LC_ALL", None)
     # English messages can be diagnosed, and a second cache behind ours only costs time.
     env |= {"LC_MESSAGES": "C", "LANGUAGE": "C", "CCACHE_DISABLE": "1"}
     # Compilers spend a tenth of their time on page faults unless malloc asks for huge pages.
@@ -102,10 +107,12 @@ def write_input(folder: Path, name: str, data: bytes) -> None:
     (folder / name).write_bytes(data)
 
 
-def run_locally(step: Step, folder: Path, cancellation: Cancellation) -> Outcome:
+def run_locally(
+    step: Step, folder: Path, cancellation: Cancellation, environment: Environment
+) -> Outcome:
     """Run the commands. `folder` holds the inputs already, and gets the outputs."""
     start = time.monotonic()
-    env = _environment(step, folder)
+    env = _variables(step, folder, environment)
     status = peak = 0
     with tempfile.TemporaryFile(dir=folder) as log:
         for argv in step.argvs(str(folder) if step.cwd else "."):

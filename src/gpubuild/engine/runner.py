@@ -23,6 +23,7 @@ from gpubuild.engine.process import Cancellation, Outcome
 from gpubuild.engine.remote.bundle import Bundle
 from gpubuild.engine.scheduler import ALONE, Scheduler
 from gpubuild.engine.step import Blob, Result, Step
+from gpubuild.environment import Environment
 from gpubuild.events import Listener, Note, StepFinished, StepStarted
 
 if TYPE_CHECKING:
@@ -56,16 +57,18 @@ class Engine:
 
     def __init__(
         self,
+        environment: Environment,
         store: Store,
         jobs: int,
         listener: Listener,
         shared: SharedCache | None = None,
         cluster: Cluster | None = None,
     ) -> None:
+        self.environment = environment
         self.store = store
         self._files = Files()
         self._cache = StepCache(store, self._files)
-        self._local = LocalExecutor(store, self._files, self._cache)
+        self._local = LocalExecutor(store, self._files, self._cache, environment)
         self._shared = shared
         self._cluster = cluster
         self._scheduler = Scheduler(jobs)

@@ -15,8 +15,8 @@ from packaging.specifiers import SpecifierSet
 from gpubuild.inject.hook import ANY_PYTHON, DEPENDENCIES, STABLE_ABI, abi_folders
 from gpubuild.machine.python import Python
 
-# By the name that is imported, with the name that is installed.
-_NEEDED = {
+# What every child is given: the name that is imported, with the name that is installed.
+SUPPLIED = {
     "click": "click",
     "elftools": "pyelftools",
     "filelock": "filelock",
@@ -26,6 +26,7 @@ _NEEDED = {
     "platformdirs": "platformdirs",
     "psutil": "psutil",
     "pygments": "pygments",
+    "pyproject_hooks": "pyproject-hooks",
     "rich": "rich",
     "tomli": "tomli",
 }
@@ -51,7 +52,7 @@ def _abi(name: str, location: Path) -> str:
 
 def lend(overlay: Path) -> None:
     """Link each package into the folder of the Pythons that can import it."""
-    for name in (*_NEEDED, *_OPTIONAL):
+    for name in (*SUPPLIED, *_OPTIONAL):
         if (location := _location(name)) is None:
             continue
         link = overlay / DEPENDENCIES / _abi(name, location) / location.name
@@ -69,7 +70,7 @@ def _ours_suits(name: str, python: Python) -> bool:
     location = _location(name)
     if location is None or _abi(name, location) not in abi_folders(python.extension_suffix):
         return False
-    found = metadata.distributions(name=_NEEDED[name])
+    found = metadata.distributions(name=SUPPLIED[name])
     supported = next((each.metadata.get_all("Requires-Python") for each in found), None)
     return SpecifierSet(",".join(supported or ())).contains("{}.{}".format(*python.version))
 
@@ -78,7 +79,7 @@ def lacking(python: Python) -> list[str]:
     """What `python` does not have and cannot borrow, by the names to install."""
     return [
         project
-        for name, project in _NEEDED.items()
+        for name, project in SUPPLIED.items()
         if (name != "tomli" or python.version < (3, 11))
         and not python.find_package(name, own_only=True)
         and not _ours_suits(name, python)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+# As JSON, the user's folder and the command that fetches packages. Only `install` sets it.
 INSTALLER_VARIABLE = "_GPUBUILD_INSTALLER"
 # The overlay's folder of gpubuild's own dependencies, and the folders in it.
 DEPENDENCIES = "dependencies"
@@ -26,6 +27,8 @@ def abi_folders(extension_suffix: str) -> list[str]:
 
 
 class _Redirect:
+    """An import finder and loader that answers for torch's builder with the drop-in."""
+
     def __init__(self, dependencies: Sequence[str]) -> None:
         self._dependencies = dependencies
 
@@ -47,16 +50,25 @@ class _Redirect:
 
 
 def _is_build_backend() -> bool:
-    """Whether pip or uv started this process to call a hook of a project's build backend."""
+    """Whether pip or uv started this process to call a hook of a project's build backend.
+
+    Neither says so, and this goes by their command lines. The tests in tests/inject run the newest
+    release of each, and fail if it changes.
+    """
     arguments = sys.orig_argv[1:]
+    # python .../pyproject_hooks/_in_process/_in_process.py build_wheel /tmp/tmpk2x
     by_pip = any(argument.endswith("_in_process.py") for argument in arguments[:2])
-    return by_pip or ("-c" in arguments and "as backend" in arguments[-1])
+    # python -c "... import setuptools.build_meta as backend ..."
+    by_uv = "-c" in arguments and "as backend" in arguments[-1]
+    return by_pip or by_uv
 
 
 def install(overlay: str) -> None:
+    """Put the drop-in in the place of torch's builder, and supply what a build backend needs."""
     names = abi_folders(importlib.machinery.EXTENSION_SUFFIXES[0])
     sys.meta_path.insert(0, _Redirect([os.path.join(overlay, DEPENDENCIES, n) for n in names]))
-    if INSTALLER_VARIABLE in os.environ and _is_build_backend():
+    installer = os.environ.get(INSTALLER_VARIABLE)  # noqa: TID251
+    if installer and _is_build_backend():
         from gpubuild.inject.supply import supply
 
-        supply(overlay)
+        supply(overlay, installer)

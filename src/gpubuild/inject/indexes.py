@@ -11,6 +11,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gpubuild.environment import Environment
+
 _FIND_LINKS = ("-f", "--find-links")
 _REQUIREMENT_FILES = ("-r", "--requirement", "--requirements")
 _PIP_SWITCHES = ("--no-index", "--isolated", "--no-proxy-env", "--no-input")
@@ -51,19 +53,26 @@ def _known_options(words: Sequence[str]) -> Iterator[tuple[str, str | None]]:
             yield name, value if attached else next(remaining, "")
 
 
-def _option_words(path: Path) -> list[str]:
-    """Of a requirements file. One that cannot be read is left for the installer to report."""
+def _option_words(path: Path, environment: Environment) -> list[str]:
+    """The options in a requirements file. One that is unreadable is the installer's to report."""
     try:
         text = path.read_text("utf-8-sig").replace("\\\n", "")
         lines = [re.sub(r"\s#.*", "", line).strip() for line in text.splitlines()]
         words = [word for line in lines if line.startswith("-") for word in shlex.split(line)]
     except (OSError, ValueError):
         return []
-    return [re.sub(r"\$\{(\w+)\}", lambda m: os.environ.get(m[1], m[0]), word) for word in words]
+
+    def expanded(reference: re.Match[str]) -> str:
+        value = environment.lookup(reference[1])
+        return reference[0] if value is None else value
+
+    return [re.sub(r"\$\{(\w+)\}", expanded, word) for word in words]
 
 
-def index_options(words: Sequence[str], inside: tuple[Path, ...] = ()) -> list[str]:
-    """Those among `words` and in the requirements files that they name.
+def index_options(
+    words: Sequence[str], environment: Environment, inside: tuple[Path, ...] = ()
+) -> list[str]:
+    """The options of this kind among `words` and in the requirements files that they name.
 
     `inside` is the chain of requirements files that led to `words`.
     """
@@ -73,10 +82,12 @@ def index_options(words: Sequence[str], inside: tuple[Path, ...] = ()) -> list[s
         if value is None:
             kept.append(name)
         elif name in _REQUIREMENT_FILES:
-            path = Path(os.path.abspath(folder / value))
+            path = Path(environment.absolute(folder / value))
             # A pipe, such as /dev/stdin, can be read only once, and that is for the installer.
             if path.is_file() and path not in inside:
-                kept += index_options(_option_words(path), (*inside, path))
+                kept += index_options(
+                    _option_words(path, environment), environment, (*inside, path)
+                )
         elif name in _FIND_LINKS and inside and os.path.exists(folder / value):
             kept += [name, str(folder / value)]
         else:

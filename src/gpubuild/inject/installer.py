@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,19 +12,22 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.inject.indexes import index_options
 from gpubuild.machine.python import Python, find_python
 
 
-def target_python(named: str | None) -> Python:
-    """`named`, else the active environment's, else our own."""
-    homes = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    chosen = named or os.environ.get("GPUBUILD_PYTHON") or next(homes, sys.executable)
-    path = shutil.which(os.path.join(chosen, "bin/python") if os.path.isdir(chosen) else chosen)
+def target_python(environment: Environment, named: str | None) -> Python:
+    """The Python to install for: `named`, else the active environment's, else our own."""
+    homes = filter(None, map(environment.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+    chosen = named or environment.get("GPUBUILD_PYTHON") or next(homes, sys.executable)
+    path = environment.which(
+        os.path.join(chosen, "bin/python") if os.path.isdir(chosen) else chosen
+    )
     if path is None:
         raise UsageError(f"there is no Python at {chosen}", "name one with --python")
-    return find_python(os.path.abspath(path))
+    return find_python(environment, environment.absolute(path))
 
 
 def _version(python: Python, name: str) -> str | None:
@@ -39,14 +41,14 @@ class Installer:
     name: str
     command: tuple[str, ...]
 
-    def for_requirements(self, options: Sequence[str]) -> list[str]:
+    def for_requirements(self, options: Sequence[str], environment: Environment) -> list[str]:
         """The start of a command that fetches from where the user's `options` would."""
-        return [*self.command, *index_options(options)]
+        return [*self.command, *index_options(options, environment)]
 
     def runs(
         self, packages: Sequence[str], options: Sequence[str], folder: Path
     ) -> list[list[str]]:
-        """Both installers would reuse a wheel that they once built, so their cache is off."""
+        """The commands to run. Their cache is off, or they would reuse a wheel once built."""
         fresh = ["--no-cache-dir", "--use-pep517"] if self.name == "pip" else ["--no-cache"]
         common = [*self.command, "--no-build-isolation", *fresh]
         if torch := _version(self.python, "torch"):
@@ -72,9 +74,9 @@ def _without_targets(options: Sequence[str]) -> list[str]:
     return [w for before, w in pairs if before not in targets and w.split("=")[0] not in targets]
 
 
-def find_installer(python: Python, wanted: str | None) -> Installer:
+def find_installer(environment: Environment, python: Python, wanted: str | None) -> Installer:
     """The environment's own pip if it has one, else uv, else our pip."""
-    uv = shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.executable))
+    uv = environment.which("uv", *environment.exec_path, os.path.dirname(sys.executable))
     found = []
     if python.find_package("pip", own_only=True):
         found.append(Installer(python, "pip", (python.executable, "-m", "pip", "install")))

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.inject.dependencies import lend
 from gpubuild.inject.hook import DEPENDENCIES, FETCHED
@@ -20,30 +21,32 @@ from gpubuild.report.console import say
 from gpubuild.report.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identity
 
 
-def _path_with_nvcc(python: str | None) -> str:
+def _path_with_nvcc(environment: Environment, python: str | None) -> str:
     """Scripts look for nvcc on PATH, and quietly build without their kernels if it is not there."""
-    path = os.environ.get("PATH", os.defpath)
-    if shutil.which("nvcc"):
-        return path
-    from gpubuild.backends.cuda.toolkit import default_toolkit
+    folders = environment.exec_path
+    if not environment.which("nvcc"):
+        from gpubuild.backends.cuda.toolkit import default_toolkit
 
-    toolkit = default_toolkit(python)
-    return os.pathsep.join([path, os.path.dirname(toolkit.nvcc)]) if toolkit else path
+        if toolkit := default_toolkit(environment, python):
+            folders.append(os.path.dirname(toolkit.nvcc))
+    return os.pathsep.join(folders)
 
 
 @contextlib.contextmanager
-def overlay(variables: Mapping[str, str], python: str | None = None) -> Iterator[dict[str, str]]:
-    """The environment for the children, with `variables` added."""
+def overlay(
+    environment: Environment, variables: Mapping[str, str], python: str | None = None
+) -> Iterator[dict[str, str]]:
+    """Make the folder, and give the variables of a child that uses it, with `variables` added."""
     with tempfile.TemporaryDirectory(prefix="gpubuild-") as name:
         folder = Path(name)
         (folder / "gpubuild").symlink_to(Path(__file__).parent.parent)
         lend(folder)
         shutil.copy(Path(__file__).with_name("_sitecustomize.py"), folder / "sitecustomize.py")
         yield {
-            **os.environ,
+            **environment.for_child(),
             **variables,
-            "PATH": _path_with_nvcc(python),
-            "PYTHONPATH": os.pathsep.join(filter(None, [name, os.environ.get("PYTHONPATH")])),
+            "PATH": _path_with_nvcc(environment, python),
+            "PYTHONPATH": os.pathsep.join(filter(None, [name, environment.get("PYTHONPATH")])),
             # Or another Python version would leave its bytecode in our site-packages.
             "PYTHONDONTWRITEBYTECODE": "1",
             FILE_VARIABLE: str(folder / "relay"),

@@ -5,38 +5,30 @@ This runs inside the backend's process: only there is the project unpacked, what
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib.util
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller
 
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
-from gpubuild.inject.hook import INSTALLER_VARIABLE
 from gpubuild.report.relay import relay
 
 # `pip --python` sets the last, and a pip that sees it ignores its own `--python`.
-_NOT_INHERITED = (INSTALLER_VARIABLE, "PYTHONPATH", "_PIP_RUNNING_IN_SUBPROCESS")
+_NOT_FOR_INSTALLER = ("PYTHONPATH", "_PIP_RUNNING_IN_SUBPROCESS")
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
-_ASK_BACKEND = """\
-import functools, importlib, json, sys
-answer, name, *paths = sys.argv[1:]
-sys.argv[1:], sys.path[:1] = [], paths
-module, _, attributes = name.partition(":")
-parts = filter(None, attributes.split("."))
-backend = functools.reduce(getattr, parts, importlib.import_module(module))
-found = getattr(backend, "get_requires_for_build_wheel", list)()
-with open(answer, "w") as file:
-    json.dump(found, file)
-"""
 
 
 def _build_system() -> dict[str, Any]:
@@ -60,8 +52,8 @@ def _needs_of_gpubuild() -> list[str]:
     return ["setuptools>=70.1", *([] if msgspec_is_lent else ["msgspec>=0.18"])]
 
 
-def _install(texts: Iterable[str], folder: Path) -> None:
-    """One level at a time, since an installer left to itself would fetch a second torch."""
+def _install(texts: Iterable[str], fetch: Callable[[list[str]], None]) -> None:
+    """Fetch what is missing, one level at a time: left alone, an installer would fetch a torch."""
     pending = [(text, {""}) for text in texts]
     seen = set()
     while pending:
@@ -78,7 +70,7 @@ def _install(texts: Iterable[str], folder: Path) -> None:
                 level.append(requirement)
         missing = [each for each in level if not _installed(each)]
         if missing:
-            _run_installer(list(map(str, missing)), folder)
+            fetch(list(map(str, missing)))
         pending = [(text, {""}) for text in implied] + [
             (text, {"", *each.extras})
             for each in level
@@ -87,40 +79,64 @@ def _install(texts: Iterable[str], folder: Path) -> None:
         ]
 
 
-def _run_installer(requirements: list[str], folder: Path) -> None:
+def _run_installer(installer: str, folder: Path, requirements: list[str]) -> None:
     relay("line", f"gpubuild: note: fetching {', '.join(requirements)} for this build only")
-    env = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
-    # In the user's folder, where relative paths start and where uv finds its configuration.
-    cwd, *installer = json.loads(os.environ[INSTALLER_VARIABLE])
-    argv = [*installer, "--quiet", "--no-deps", "--upgrade", "--target", str(folder), *requirements]
+    # Without our PYTHONPATH the installer's own children know nothing of the overlay.
+    env = Environment.current().with_variables(dict.fromkeys(_NOT_FOR_INSTALLER)).for_child()
+    # It runs in the user's folder, where relative paths start and uv finds its configuration.
+    cwd, *command = json.loads(installer)
+    argv = [*command, "--quiet", "--no-deps", "--upgrade", "--target", str(folder), *requirements]
     if subprocess.run(argv, cwd=cwd, env=env, stdout=sys.stderr, check=False).returncode:
         relay("error", f"the build requirements {', '.join(requirements)} cannot be installed")
         os._exit(1)  # an exception here would only be reported, and the build would go on
 
 
-def supply(overlay: str) -> None:
+def _run_hook(
+    cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+) -> None:
+    env = Environment.current().with_variables(extra_environ or {}).for_child()
+    subprocess.run(cmd, cwd=cwd, env=env, capture_output=True, check=True)
+
+
+def _dynamic_requirements(system: Mapping[str, Any]) -> Sequence[str]:
+    """What the backend asks for beyond its table, such as a script's `setup_requires`."""
+    backend = system.get("build-backend", _LEGACY_BACKEND)
+    try:
+        hooks = BuildBackendHookCaller(os.curdir, backend, system.get("backend-path"), _run_hook)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the installer's own call of the hook shows them
+            return hooks.get_requires_for_build_wheel()
+    # The hook that we are running in will fail in the same way, and with the better message.
+    except subprocess.CalledProcessError as failure:
+        said = failure.stderr.decode(errors="replace")
+    except BackendUnavailable as failure:
+        said = failure.traceback
+    except ValueError:  # backend-path leads out of the project
+        return ()
+    if "No module named 'torch'" in said:
+        missing = ToolchainError(
+            f"the build script needs torch, which is not installed for {sys.executable}",
+            "install the torch that you will run with, then try again",
+        )
+        relay("error", str(missing))
+    return ()
+
+
+def supply(overlay: str, installer: str) -> None:
+    """Give this process the build requirements of the project in its working folder.
+
+    The first hook of a project fetches them, and later ones find them in the overlay. `installer`
+    is the value of `hook.INSTALLER_VARIABLE`.
+    """
     folder = Path(overlay, "requirements", hashlib.sha256(os.getcwdb()).hexdigest()[:16])
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     sys.path.insert(0, str(folder))
-    for variable, entry in (("PYTHONPATH", folder), ("PATH", folder / "bin")):
-        os.environ[variable] = os.pathsep.join([str(entry), os.environ.get(variable, "")])
+    # The backend starts programs of its own, and these have to find the requirements too.
+    variables = os.environ  # noqa: TID251
+    for name, entry in (("PYTHONPATH", folder), ("PATH", folder / "bin")):
+        variables[name] = os.pathsep.join([str(entry), variables.get(name, "")])
     if is_new:
-        system = _build_system()
-        _install(system.get("requires", ()), folder)
-        answer = folder / "dynamic.json"
-        backend = [system.get("build-backend", _LEGACY_BACKEND), *system.get("backend-path", ())]
-        # If this fails, so will the hook that we are running in, and with the better message.
-        asked = subprocess.run(
-            [sys.executable, "-c", _ASK_BACKEND, str(answer), *backend],
-            capture_output=True,
-            check=False,
-        )
-        if answer.exists():
-            _install(json.loads(answer.read_text()), folder)
-        elif b"No module named 'torch'" in asked.stderr:
-            missing = ToolchainError(
-                f"the build script needs torch, which is not installed for {sys.executable}",
-                "install the torch that you will run with, then try again",
-            )
-            relay("error", str(missing))
+        system, fetch = _build_system(), functools.partial(_run_installer, installer, folder)
+        _install(system.get("requires", ()), fetch)
+        _install(_dynamic_requirements(system), fetch)

@@ -22,7 +22,7 @@ from gpubuild.jit.prebuilt import FORBID_VARIABLE, find_prebuilt, remember
 from gpubuild.jit.request import Request
 from gpubuild.model import Extension, Options, Project, Source
 from gpubuild.model.read_options import parse_switch
-from gpubuild.pipeline import run_build
+from gpubuild.pipeline import open_session
 from gpubuild.report.console import reporting
 
 
@@ -52,7 +52,7 @@ def _keep(request: Request, digest: str, files: dict[str, bytes], executable: bo
 
     if not request.options.no_cache:
         with contextlib.suppress(BuildError):
-            return write(cache_dir())
+            return write(cache_dir(request.environment))
     return write(_temporary_folder(os.getpid()))
 
 
@@ -97,7 +97,7 @@ def _root_and_sources(request: Request) -> tuple[Path, tuple[Source, ...]]:
 
 def build(request: Request) -> Path:
     """The library for `request`. Processes share the work through the engine's locks."""
-    if parse_switch(os.environ.get(FORBID_VARIABLE) or "0", FORBID_VARIABLE):
+    if parse_switch(request.environment.get(FORBID_VARIABLE) or "0", FORBID_VARIABLE):
         return find_prebuilt(request)
     root, sources = _root_and_sources(request)
     started_ns = time.time_ns()
@@ -112,10 +112,13 @@ def build(request: Request) -> Path:
             request.needs_gpu_runtime,
             torch_load=request.torch_load,
         )
-        with _quiet_when_cached(request.options) as listener:
-            project = Project(root, (extension,))
-            (built,) = run_build(project, request.options, listener, with_dependencies=True)
+        with (
+            _quiet_when_cached(request.options) as listener,
+            open_session(request.environment, request.options, listener) as session,
+        ):
+            plans = session.plan(Project(root, (extension,)))
+            (built,) = session.execute(plans, with_dependencies=True)
         library = keep_library(request, extension.output.read_bytes())
-    if library.is_relative_to(cache_dir()):
+    if library.is_relative_to(cache_dir(request.environment)):
         remember(request, built, root, library, started_ns)
     return library

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpubuild.engine.cache.files import Files, signature
 from gpubuild.engine.cache.store import Store, cache_dir
 from gpubuild.errors import BuildError
+from gpubuild.jit.key import prebuilt_key
 from gpubuild.jit.request import Request
 from gpubuild.pipeline import Built
 
@@ -27,15 +28,16 @@ def _own_files(request: Request, built: Built, root: Path) -> list[str]:
 
 
 def remember(request: Request, built: Built, root: Path, library: Path, started_ns: int) -> None:
+    """Record which library this request gave, and the digests of the files that it came from."""
     files, paths = Files(), _own_files(request, built, root)
     record = {
-        "library": str(library.relative_to(cache_dir())),
+        "library": str(library.relative_to(cache_dir(request.environment))),
         "digest": built.digest,
         "read": {path: files.digest(path) for path in paths},
     }
     # A file that was written since the build began may not be the one that it read.
     if all((found := signature(path)) and found[3] <= started_ns for path in paths):
-        store, key = Store(cache_dir()), request.key()
+        store, key = Store(cache_dir(request.environment)), prebuilt_key(request)
         if store.load(key) != record:
             with contextlib.suppress(OSError):
                 store.save(key, record)
@@ -49,8 +51,8 @@ def find_prebuilt(request: Request) -> Path:
             " and keep the cache (GPUBUILD_CACHE_DIR)",
         )
 
-    cache, files = cache_dir(), Files()
-    record = Store(cache).load(request.key())
+    cache, files = cache_dir(request.environment), Files()
+    record = Store(cache).load(prebuilt_key(request))
     if record is None:
         raise refusal(f"{cache} has no build of it with these arguments, Python and torch")
     for path, digest in record["read"].items():

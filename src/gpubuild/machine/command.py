@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 
 _TIMEOUT_SECONDS = 120
 
 
 def ask(
-    argv: Sequence[str], cwd: str | None = None, env: Mapping[str, str | None] | None = None
+    argv: Sequence[str], environment: Environment, cwd: str | Path | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Run `argv` and capture its output. A None in `env` unsets that variable."""
-    merged = {**os.environ, "LC_ALL": "C", **(env or {})}
+    """Run `argv` with its messages in English, and capture its output."""
     try:
         return subprocess.run(
             argv,
-            cwd=cwd,
-            env={name: value for name, value in merged.items() if value is not None},
+            cwd=cwd or environment.cwd,
+            env=environment.for_child() | {"LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from gpubuild.environment import Environment
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,9 @@ def find_driver() -> Driver | None:
         nvml.nvmlShutdown()
 
 
-def visible_devices() -> list[Device]:
-    selection = os.environ.get("CUDA_VISIBLE_DEVICES")
+def visible_devices(environment: Environment) -> list[Device]:
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves to a process."""
+    selection = environment.lookup("CUDA_VISIBLE_DEVICES")
     if selection is not None and selection.strip() in ("", "-1"):
         return []
     driver = find_driver()
@@ -68,7 +70,7 @@ def visible_devices() -> list[Device]:
         return devices
     words = [word.strip() for word in selection.split(",") if word.strip()]
     # CUDA numbers devices as NVML does only in bus order. When unsure, cover them all.
-    by_index = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    by_index = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     chosen = [
         device
         for index, device in enumerate(devices)

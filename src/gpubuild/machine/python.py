@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.machine.command import ask
 
@@ -21,7 +22,13 @@ _QUESTION = (
     " sys.path, c.get_platform()]))"
 )
 # The folders that pip, `python -m build` and uv make for one build.
-_BUILD_ENVIRONMENT = re.compile(r"/(pip-)?build-env-\w{8}(/|$)|/builds-v[0-9]+/\.tmp")
+_BUILD_ENVIRONMENT = re.compile(
+    r"""
+      /(pip-)?build-env-\w{8}(/|$)    # /tmp/pip-build-env-k2x_9f1a/overlay
+    | /builds-v[0-9]+/\.tmp           # ~/.cache/uv/builds-v0/.tmpQ3xLhz
+    """,
+    re.VERBOSE,
+)
 # pip isolates a build through these, and so hides the environment that it installs into.
 _ISOLATION = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE")
 
@@ -53,7 +60,7 @@ class Python:
 
     @property
     def install_command(self) -> str:
-        """For advice. An environment that uv made has no pip."""
+        """The command to advise for installing a package here. uv's environments have no pip."""
         executable = shlex.quote(self.executable)
         config = Path(self.executable).parent.parent / "pyvenv.cfg"
         by_uv = config.is_file() and b"\nuv = " in config.read_bytes()
@@ -72,7 +79,7 @@ class Python:
         return _first(self.own_path if own_only else self.search_path, name, holding)
 
     def find_build_package(self, name: str, holding: str) -> Path | None:
-        """The same, but the version that the project asked for as a build requirement wins."""
+        """As `find_package`, but a copy that was fetched as a build requirement wins."""
         return _first([*filter(is_temporary, self.search_path), *self.search_path], name, holding)
 
 
@@ -80,16 +87,17 @@ def _absolute(entries: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(os.path.abspath(entry) for entry in entries if entry))
 
 
-def find_python(executable: str | None = None) -> Python:
-    """`executable`, else the one that GPUBUILD_PYTHON names, else this one."""
-    executable = executable or os.environ.get("GPUBUILD_PYTHON") or sys.executable
+def find_python(environment: Environment, executable: str | None = None) -> Python:
+    """Describe `executable`, else the Python that GPUBUILD_PYTHON names, else this one."""
+    executable = executable or environment.get("GPUBUILD_PYTHON") or sys.executable
     here, paths = _absolute(sys.path), sysconfig.get_paths()
     isolated = paths["platlib"] not in here and any(map(is_temporary, here))
     if executable == sys.executable and not isolated:
         version, suffix, search = sys.version_info[:2], sysconfig.get_config_var("EXT_SUFFIX"), here
         platform = sysconfig.get_platform()
     else:
-        answer = ask([executable, "-c", _QUESTION], env=dict.fromkeys(_ISOLATION))
+        unisolated = environment.with_variables(dict.fromkeys(_ISOLATION))
+        answer = ask([executable, "-c", _QUESTION], unisolated)
         try:
             version, paths, suffix, search, platform = json.loads(answer.stdout.splitlines()[-1])
         except (ValueError, IndexError):

@@ -96,8 +96,11 @@ def _tokens(text: str) -> list[str]:
     return re.findall(r"[^ ;,\"'\\\[\]\u2018\u2019\u201c\u201d\u3001\u200b\ufeff]+", plain)
 
 
-def parse_archs(text: str, origin: str) -> Archs:
-    """Parse `text`, which came from the flag or variable called `origin`."""
+def parse_archs(text: str, origin: str, *, as_cmake: bool = False) -> Archs:
+    """Parse `text`. An error names `origin`, the flag or variable that the text came from.
+
+    With `as_cmake` a bare number means PTX as well as machine code, as it does to CMake.
+    """
     sass: list[str] = []
     ptx: list[str] = []
     named: dict[str, list[str]] = {"keywords": [], "amd": [], "intel": []}
@@ -108,7 +111,7 @@ def parse_archs(text: str, origin: str) -> Archs:
                 arch = match["major"] + match["minor"] + match["suffix"]
                 prefix, kind = match["prefix"] or "", match["kind"]
                 virtual = prefix.startswith("compute") or kind == "-virtual"
-                cmake_bare = origin == "CUDAARCHS" and not prefix and not kind
+                cmake_bare = as_cmake and not prefix and not kind
                 if not virtual:
                     sass.append(arch)
                 if virtual or cmake_bare or kind == "+ptx":

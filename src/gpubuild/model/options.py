@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field, fields
 from typing import Any
 
 
@@ -16,7 +16,7 @@ def _value(metavar: str, help: str) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """Each field is a flag, a `GPUBUILD_*` variable and a `-C` setting of the same name."""
+    """Each field with a help text is a flag, a `GPUBUILD_*` variable and a `-C` setting."""
 
     backend: str | None = _value("NAME", "The back end to build for.")
     arch: str | None = _value("LIST", "GPU architectures, such as '8.0;9.0+PTX'.")
@@ -35,3 +35,17 @@ class Options:
     explain: bool = _flag("Say why each step ran, and why a source was not narrowed.")
     report: str | None = _value("FILE", "Write a report of the build.")
     verbose: bool = _flag("Print every command.")
+
+    arch_origin: str = "--arch"  # how messages name the place where `arch` was given
+    # MAX_JOBS, which unlike `jobs` can only lower the number of steps that run at once.
+    max_jobs: int | None = None
+
+
+def option_fields() -> list[Field[Any]]:
+    """The fields of `Options` that a user sets by name."""
+    return [each for each in fields(Options) if "help" in each.metadata]
+
+
+def is_switch(option: Field[Any]) -> bool:
+    """Whether the option is on or off, and takes no value."""
+    return option.default is False

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
+from gpubuild.model.settings import Settings
+
 _LANGUAGES = {
     ".c": "c",
     ".C": "c++",
@@ -23,10 +25,14 @@ _LANGUAGES = {
 }
 SOURCE_SUFFIXES = tuple(_LANGUAGES)
 GPU_BACKENDS = ("cuda", "hip", "sycl", "metal")  # each is also the name of its language
+CUDA_FILE_KINDS = ("ptx", "cubin", "fatbin")
+KERNEL_FILE_KINDS = (*CUDA_FILE_KINDS, "metallib")
 
 
 @dataclass(frozen=True)
 class Choice:
+    """Something that was chosen for the user, and the reason to show."""
+
     value: str
     reason: str
 
@@ -63,44 +69,21 @@ def for_backend(sources: Sequence[Source], backend: str | None) -> tuple[Source,
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What is meant. Each back end spells it for its own tools."""
+class Defaults:
+    """What a build starts from, before an extension's own settings.
 
-    include_dirs: tuple[str, ...] = ()
-    system_include_dirs: tuple[str, ...] = ()
-    macros: tuple[str, ...] = ()  # NAME or NAME=VALUE, taken literally
-    undefine: tuple[str, ...] = ()
-    libraries: tuple[str, ...] = ()  # names as for -l, or paths of library files
-    library_dirs: tuple[str, ...] = ()
-    runtime_dirs: tuple[str, ...] = ()
-    objects: tuple[str, ...] = ()
-    host_flags: tuple[str, ...] = ()
-    device_flags: tuple[str, ...] = ()
-    device_link_flags: tuple[str, ...] = ()
+    These values are gpubuild's. The drop-in hands over those that the build script set up.
+    """
+
+    cxx: tuple[str, ...] = ()  # the host compiler's command; if empty, CXX names it
+    host_flags: tuple[str, ...] = ("-fPIC",)
+    nvcc_flags: tuple[str, ...] = ("-Xcompiler", "-fPIC")
+    release_flags: tuple[str, ...] = ("-O3", "-DNDEBUG")  # for every compiler, unless --debug
     link_flags: tuple[str, ...] = ()
-    archs: str | None = None
-    min_arch: str | None = None
-    std: int | None = None  # a minimum; C++17 where nothing asks for another
-    host_fast_math: bool = False
-    device_fast_math: bool = False
-    max_registers: int | None = None
-    openmp: bool = False
-    simd: str = "portable"  # portable, avx2 or native
-    lto: bool = False
-    rdc: bool = False
-    cudart: str = "shared"  # shared, static or none
-    strip: bool = False
-    abi3: str | None = None  # the oldest Python, such as "3.10"
-    torch_stable_abi: str | None = None  # the oldest torch, such as "2.10"
-
-
-@dataclass(frozen=True)
-class Script:
-    """The commands that a build script set up. They replace gpubuild's own defaults."""
-
-    cxx: tuple[str, ...]
-    compile_flags: tuple[str, ...]
-    link_flags: tuple[str, ...]
+    adds_binding: bool = True  # False if the settings hold the binding's flags already
+    adds_rpaths: bool = True  # for libraries in folders that the loader does not search
+    # torch hands a script's macros to nvcc as flags, so nvcc's escapes hold in them.
+    macros_are_literal: bool = True
 
 
 @dataclass(frozen=True)
@@ -119,6 +102,8 @@ class TorchLoad:
 
 @dataclass(frozen=True)
 class Extension:
+    """One file to build: a module or library, or whatever else `emit` names."""
+
     name: str
     output: Path
     sources: tuple[Source, ...]
@@ -126,14 +111,24 @@ class Extension:
     emit: str = "shared"
     settings: Settings = field(default_factory=Settings)
     needs_gpu_runtime: bool = False  # even with no device source
-    script: Script | None = None
+    defaults: Defaults = Defaults()
     # Its folder below site-packages once installed, which makes rpaths relative.
     install_dir: str | None = None
     torch_load: TorchLoad | None = None
+    entry_points: tuple[str, ...] = ()  # the kernels that a kernel file must hold
 
     @property
     def module(self) -> str:
         return self.name.rpartition(".")[2]
+
+    @property
+    def is_kernel_file(self) -> bool:
+        """Whether it holds device code alone, which a program loads by itself."""
+        return self.emit in KERNEL_FILE_KINDS
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.needs_gpu_runtime or any(source.backend for source in self.sources)
 
 
 @dataclass(frozen=True)

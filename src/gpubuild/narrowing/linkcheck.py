@@ -11,17 +11,20 @@ from pathlib import Path
 from gpubuild.binaries.elf import MAGIC, Elf, mapped
 from gpubuild.engine.cache.files import signature
 from gpubuild.engine.cache.store import Store
-from gpubuild.engine.step import Blob, fingerprint
-from gpubuild.errors import BuildError
+from gpubuild.engine.step import Blob
 from gpubuild.machine.torch import Torch
 from gpubuild.narrowing.tool.trap import TRAP
-from gpubuild.report.known_errors import RDC_FIX
 
 _NAMESPACES = rb"(?:2at|3c10|4c10d|5torch|10onnx_torch|6caffe2|8pybind11|3fmt)"
 OF_TORCH = re.compile(
-    rb"_Z(?:T[VIS])?N[KRO]*%s|_Z[0-9]+THP|_ZNK?St.*N%s" % (_NAMESPACES, _NAMESPACES)
+    rb"""
+      _Z (?:T[VIS])? N[KRO]* %s    # _ZNK2at6Tensor3dimEv, or a vtable or type: _ZTVN3c105ErrorE
+    | _Z [0-9]+ THP                # _Z16THPVariable_WrapRKN2at10TensorBaseE
+    | _ZNK? St .* N%s              # a standard template of theirs: _ZNSt6vectorIN2at6TensorE...
+    """
+    % (_NAMESPACES, _NAMESPACES),
+    re.VERBOSE,
 )
-DEVICE_LINK_SYMBOL = b"__cudaRegisterLinkedBinary"
 
 
 def _libraries(torch: Torch) -> list[Path]:
@@ -46,40 +49,21 @@ def unresolved_torch_symbols(library: bytes, torch: Torch) -> list[str]:
 
 
 def check_link(store: Store, library: Blob, torch: Torch) -> list[str]:
-    """`unresolved_torch_symbols`, remembered in the cache."""
+    """The result of `unresolved_torch_symbols`, from the cache if it is there."""
     installed = [(str(path), signature(str(path))) for path in _libraries(torch)]
-    key = fingerprint("unresolved symbols", library.digest, installed)
-    missing: list[str] | None = store.load(key)
-    if missing is None:
-        missing = unresolved_torch_symbols(store.read(library), torch)
-        store.save(key, missing)
-    return missing
+    return store.memo(
+        "unresolved symbols",
+        (library.digest, installed),
+        lambda: unresolved_torch_symbols(store.read(library), torch),
+    )
 
 
 def trapped_symbols(store: Store, object_file: Blob) -> list[str]:
     """The functions that an object uses though narrowing emptied them. Not every compiler tells."""
-    key = fingerprint("trapped symbols", object_file.digest)
-    trapped: list[str] | None = store.load(key)
-    if trapped is None:
+
+    def find() -> list[str]:
         data, trap = store.read(object_file), TRAP.encode()
         needed = _needed(data) if trap in data else ()
-        trapped = sorted(symbol.decode() for symbol in needed if trap in symbol)
-        store.save(key, trapped)
-    return trapped
+        return sorted(symbol.decode() for symbol in needed if trap in symbol)
 
-
-def require_device_link(store: Store, library: Blob, name: str) -> None:
-    """Refuse a shared library whose relocatable device code was never linked. It cannot load."""
-    key = fingerprint("lacks a device link", library.digest)
-    lacking: bool | None = store.load(key)
-    if lacking is None:
-        data = store.read(library)
-        needed = _needed(data) if DEVICE_LINK_SYMBOL in data else ()
-        lacking = any(symbol.startswith(DEVICE_LINK_SYMBOL) for symbol in needed)
-        store.save(key, lacking)
-    if lacking:
-        raise BuildError(
-            f"{name} would fail to load with an undefined __cudaRegisterLinkedBinary: an object or"
-            " static library in it holds relocatable device code, and no device link ran",
-            RDC_FIX,
-        )
+    return store.memo("trapped symbols", (object_file.digest,), find)

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpubuild.backends.base import Context, Narrowing
+from gpubuild.backends.context import Context
 from gpubuild.engine import Blob
 from gpubuild.engine.cache.files import signature
 from gpubuild.engine.pytool import code_identity
 from gpubuild.engine.step import fingerprint
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Extension
+from gpubuild.narrowing.steps import Narrowing
 from gpubuild.narrowing.tool import torch_layout
 
 
@@ -29,7 +29,7 @@ class HeaderCheck:
 
 
 def _state(root: str) -> object:
-    """It changes when torch is installed anew, or when a header that may go unread is edited."""
+    """A value that changes when torch is reinstalled, or a header that may go unread is edited."""
     watched = ("", *torch_layout.FOLDERS, *torch_layout.OPERATOR_LISTS)
     newest = 0
     with contextlib.suppress(OSError), os.scandir(f"{root}/{torch_layout.OPERATORS}") as headers:
@@ -37,9 +37,12 @@ def _state(root: str) -> object:
     return newest, [signature(os.path.join(root, name)) for name in watched]
 
 
-@functools.lru_cache(maxsize=1)
 def check_headers(machine: Machine) -> HeaderCheck:
-    """It reads some thousands of headers, once for each installation."""
+    return machine.once("torch's layout", lambda: _check_headers(machine))
+
+
+def _check_headers(machine: Machine) -> HeaderCheck:
+    """The check reads thousands of headers, so the cache keeps it for each installation."""
     torch, store = machine.require_torch(), machine.store
     root = torch.include_dirs[0]
     package = None if torch.has_header("pybind11") else machine.python.find_package("pybind11")
@@ -56,7 +59,7 @@ def check_headers(machine: Machine) -> HeaderCheck:
 
 
 def why_not_narrowed(machine: Machine) -> str:
-    """Empty if the headers of this machine's torch can be narrowed."""
+    """Why the headers of this machine's torch cannot be narrowed. It is empty if they can."""
     if sys.platform != "linux":
         return f"narrowing has not been tested on {sys.platform}"
     problem = check_headers(machine).problem
@@ -66,7 +69,7 @@ def why_not_narrowed(machine: Machine) -> str:
 def narrowing_for(extension: Extension, context: Context) -> list[Narrowing] | str:
     """The ways to narrow this extension's headers, shortest first, or why not."""
     machine = context.machine
-    torch = machine.torch if extension.binding == "torch" else None
+    torch = machine.torch_for(extension.binding)
     if torch is None:
         return "it is not a torch extension"
     if context.options.no_narrow:
@@ -75,6 +78,5 @@ def narrowing_for(extension: Extension, context: Context) -> list[Narrowing] | s
         context.note(f"{reason}, so headers are compiled as written")
         return reason
     check = check_headers(machine)
-    system = (*machine.python.include_dirs, *context.toolkit_headers)
-    shortlists = None if check.operators_problem else torch.include_dirs[0]
-    return [Narrowing(check.layout, system, empties, shortlists) for empties in (True, False)]
+    root = None if check.operators_problem else torch.include_dirs[0]
+    return [Narrowing(context, check.layout, empties, root) for empties in (True, False)]

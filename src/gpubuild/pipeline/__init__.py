@@ -1,5 +1,6 @@
-"""The one way through: Project -> resolve -> plan -> execute -> check -> place."""
+"""The one way through a build: a `Session` plans a `Project`, and then executes the plans."""
 
-from gpubuild.pipeline.session import Built, plan_project, run_build
+from gpubuild.pipeline.execute import Built
+from gpubuild.pipeline.session import Session, open_session, plan_project, run_build
 
-__all__ = ["Built", "plan_project", "run_build"]
+__all__ = ["Built", "Session", "open_session", "plan_project", "run_build"]

@@ -9,18 +9,24 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpubuild.backends.base import Context, Plan
 from gpubuild.backends.host.link import find_library
+from gpubuild.backends.plan import Plan
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
+from gpubuild.flags.host import option_values
 from gpubuild.machine.command import ask
-from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension, Source
-from gpubuild.model.archs import parse_archs
 from gpubuild.model.project import SOURCE_SUFFIXES
 from gpubuild.report.missing_packages import library_fix
 
-_NATIVE = re.compile(r"-m(?:arch|cpu)=native")
-_X86_ONLY = re.compile(r"-m(?:avx[\w.-]*|s?sse[0-9][\w.]*|fma|f16c|bmi2?|amx-\w+)")
+_NATIVE = re.compile(r"-m(?:arch|cpu)=native|-xHost")
+_X86_ONLY = re.compile(
+    r"""
+    -m(?: avx[\w.-]*          # -mavx2, -mavx512f
+        | s?sse[0-9][\w.]*    # -msse4.2, -mssse3
+        | fma | f16c | bmi2? | amx-\w+ )
+    """,
+    re.VERBOSE,
+)
 
 
 def check_source(source: Source, extension: Extension, root: Path) -> None:
@@ -55,36 +61,15 @@ def clashing_outputs(extensions: Sequence[Extension]) -> Iterator[GpubuildError]
             )
 
 
-def check_cuda_request(extension: Extension, context: Context) -> None:
-    """Planning stops at its first fault, and the list of targets may hold another."""
-    from gpubuild.backends.cuda.targets import choose_targets, users_list
-    from gpubuild.backends.cuda.toolkit import choose_toolkit
-
-    text, machine = context.options.arch, context.machine
-    flags = [*extension.settings.device_flags, *(f for s in extension.sources for f in s.flags)]
-    if not text and any(re.match(r"-+(gencode|generate-code|arch|gpu-arch)", f) for f in flags):
-        return  # the project's own targets beat the environment
-    if named := users_list(text):
-        parse_archs(*named)
-        torch = machine.torch if extension.binding == "torch" else None
-        toolkit = choose_toolkit(machine.python, torch, _compiler(extension, context).program.path)
-        choose_targets(toolkit, context.note, command_line=text)
-
-
-def _compiler(extension: Extension, context: Context) -> HostCompiler:
-    return context.machine.host(extension.script.cxx if extension.script else ())
-
-
 def _words(plan: Plan) -> set[str]:
     return {word for unit in plan.units for word in unit.command}
 
 
-def _missing_libraries(extension: Extension, compiler: HostCompiler, root: Path) -> Iterator[str]:
+def _missing_libraries(plan: Plan) -> Iterator[str]:
+    extension, compiler, root = plan.extension, plan.compiler, plan.context.root
     settings = extension.settings
-    raw = [*compiler.flags, *(extension.script.link_flags if extension.script else ())]
-    raw += settings.link_flags
-    pairs = zip(raw, [*raw[1:], ""], strict=False)
-    folders = [*settings.library_dirs, *(a[2:] or b for a, b in pairs if a.startswith("-L"))]
+    raw = [*compiler.flags, *extension.defaults.link_flags, *settings.link_flags]
+    folders = [*settings.library_dirs, *option_values(raw, "-L")]
     for name in settings.libraries:
         is_path = "/" in name or name.endswith((".a", ".so"))
         if is_path or find_library(name, folders, root):
@@ -95,15 +80,14 @@ def _missing_libraries(extension: Extension, compiler: HostCompiler, root: Path)
         # The linker has folders of its own, so it has the last word.
         with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
             argv = [compiler.program.path, "-shared", *raw, f"-l{name}", "-o", f"{scratch}/probe"]
-            said = ask(argv, cwd=str(root)).stderr
+            said = ask(argv, plan.context.environment, root).stderr
         if re.search(rf"(cannot find|unable to find library) -l{re.escape(name)}(?![\w.+-])", said):
             yield name
 
 
-def plan_errors(plan: Plan, context: Context) -> Iterator[GpubuildError]:
-    """For a plan that the host compiler links."""
-    extension = plan.extension
-    compiler = _compiler(extension, context)
+def plan_errors(plan: Plan) -> Iterator[GpubuildError]:
+    """The faults of a plan that the host compiler links."""
+    extension, compiler, context = plan.extension, plan.compiler, plan.context
     if not compiler.is_x86 and (flags := sorted(filter(_X86_ONLY.fullmatch, _words(plan)))):
         yield UsageError(
             f"{' '.join(flags)} is for x86, and the compiler builds for {compiler.processor}",
@@ -114,7 +98,7 @@ def plan_errors(plan: Plan, context: Context) -> Iterator[GpubuildError]:
     for path in extension.settings.objects:
         if not path.startswith("-") and not os.path.exists(context.root / path):
             yield UsageError(f"{extension.name} links {path}, which does not exist")
-    for name in _missing_libraries(extension, compiler, context.root):
+    for name in _missing_libraries(plan):
         yield ToolchainError(
             f"{extension.name} links -l{name}, and lib{name} was not found", library_fix(name)
         )
@@ -130,10 +114,12 @@ def _cuda_release(folder: str | Path) -> str | None:
     return f"{int(match[1]) // 1000}.{int(match[1]) % 1000 // 10}" if match else None
 
 
-def plan_warnings(plan: Plan, context: Context) -> Iterator[str]:
-    extension, words = plan.extension, _words(plan)
-    for_wheel = context.project.for_shipping or extension.install_dir is not None
-    given = [*extension.settings.host_flags, *words]
+def plan_warnings(plan: Plan) -> Iterator[str]:
+    extension, context, words = plan.extension, plan.context, _words(plan)
+    for_wheel = context.for_shipping or extension.install_dir is not None
+    # In a command `native` may be spelled out already, so the raw flags count too.
+    per_source = (flag for source in extension.sources for flag in source.flags)
+    given = [*extension.settings.host_flags, *per_source, *words]
     if for_wheel and (extension.settings.simd == "native" or any(map(_NATIVE.search, given))):
         yield (
             f"{extension.name} is built for this very CPU (native), and on another the wheel may"

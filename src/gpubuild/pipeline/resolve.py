@@ -6,12 +6,15 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gpubuild.backends.base import Backend, Context, Plan
+from gpubuild.backends.base import Backend
 from gpubuild.backends.bindings import bind
-from gpubuild.backends.choice import choose_backend, uses_gpu
+from gpubuild.backends.choice import choose_backend
+from gpubuild.backends.context import Context
+from gpubuild.backends.plan import Plan
 from gpubuild.backends.registry import open_backend
+from gpubuild.backends.response_files import with_response_files_expanded
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
-from gpubuild.model import Extension
+from gpubuild.model import Extension, Project
 from gpubuild.model.limits import MAX_SOURCES
 from gpubuild.pipeline import preflight
 
@@ -60,8 +63,9 @@ def _with_good_sources(extension: Extension, context: Context, problems: _Proble
     return replace(extension, sources=tuple(good))
 
 
-def resolve(context: Context) -> list[Plan]:
-    extensions = context.project.extensions
+def resolve(project: Project, context: Context) -> list[Plan]:
+    """A plan for each extension, in their order."""
+    extensions = project.extensions
     if (count := sum(len(extension.sources) for extension in extensions)) > MAX_SOURCES:
         raise UsageError(
             f"the project has {count:,} sources, and the limit is {MAX_SOURCES:,}",
@@ -72,37 +76,36 @@ def resolve(context: Context) -> list[Plan]:
     problems.add(preflight.clashing_outputs(extensions))
     plans = []
     with problems.gathered():
-        choice = choose_backend(context)
-        backends: dict[str, Backend] = {
-            name: open_backend(name, context) for name in ("cpu", choice.value)
-        }
+        choice = choose_backend(project, context.options.backend, context.machine)
         context.decide("back end", choice.value, choice.reason)
         for given, extension in zip(extensions, usable, strict=True):
-            name = choice.value if uses_gpu(given) else "cpu"
-            if extension.sources and (plan := _plan(extension, backends, name, context, problems)):
+            backend = open_backend(choice.value if given.uses_gpu else "cpu")
+            if extension.sources and (plan := _plan(extension, backend, context, problems)):
                 plans.append(plan)
-            elif name == "cuda":
+            else:
                 with problems.gathered():
-                    preflight.check_cuda_request(extension, context)
+                    backend.check_targets(extension, context)
     problems.raise_any()
     return plans
 
 
 def _plan(
-    extension: Extension,
-    backends: dict[str, Backend],
-    name: str,
-    context: Context,
-    problems: _Problems,
+    extension: Extension, backend: Backend, context: Context, problems: _Problems
 ) -> Plan | None:
+    response_files: tuple[str, ...] = ()
+    with problems.gathered():
+        extension, response_files = with_response_files_expanded(
+            extension, context.root, backend.expand_response_files
+        )
     # Where the binding is missing, the toolchain is still worth checking.
     with problems.gathered():
-        extension = bind(extension, context, name)
+        extension, context = bind(extension, context, backend.name)
     with problems.gathered():
-        plan = backends[name].plan(extension)
-        if name in ("cpu", "cuda"):
-            problems.add(preflight.plan_errors(plan, context))
-        for warning in preflight.plan_warnings(plan, context):
+        backend.check_emit(extension)
+        plan = replace(backend.plan(extension, context), response_files=response_files)
+        if backend.host_compiler_links:
+            problems.add(preflight.plan_errors(plan))
+        for warning in preflight.plan_warnings(plan):
             context.note(warning, warning=True)
         return plan
     return None

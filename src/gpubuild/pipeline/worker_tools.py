@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import sys
 import tempfile
 import threading
@@ -17,9 +16,9 @@ from gpubuild.backends.cuda.toolkit import Candidate, candidates, probe_toolkit
 from gpubuild.engine import Program
 from gpubuild.engine.cache.files import Signature, signature
 from gpubuild.engine.cache.store import Store, cache_dir
+from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError
-from gpubuild.machine.compiler import default_cxx, probe_host
-from gpubuild.machine.python import find_python
+from gpubuild.machine.machine import Machine
 
 HostFlags = tuple[tuple[str, ...], ...]  # the words after the program in the client's CXX
 
@@ -30,11 +29,14 @@ _found: dict[str, tuple[Program, Signature | None]] = {}
 
 
 def locate(wanted: Program, host_flags: HostFlags) -> Program | None:
-    """Identities are worked out as the client's were, so the paths need not agree."""
+    """This machine's copy of a program of the client's. Only the identities have to agree."""
     with _guard:
         if _remembered(wanted) is None:
             with tempfile.TemporaryDirectory(prefix="gpubuild-") as spill:
-                for programs in _search(wanted, host_flags, Store(cache_dir(), Path(spill))):
+                environment = Environment.current()  # the worker's own
+                store = Store(cache_dir(environment), Path(spill))
+                machine = Machine(environment, store, sys.executable)
+                for programs in _search(wanted, host_flags, machine):
                     _found.update((p.identity, (p, signature(p.path))) for p in programs)
                     if _remembered(wanted):
                         break
@@ -46,24 +48,25 @@ def _remembered(wanted: Program) -> Program | None:
     return program if program and signature(program.path) == seen else None
 
 
-def _search(wanted: Program, host_flags: HostFlags, store: Store) -> Iterator[list[Program]]:
+def _search(wanted: Program, host_flags: HostFlags, machine: Machine) -> Iterator[list[Program]]:
     """The worker's own choices come first, then the client's path."""
     name = os.path.basename(wanted.path)
     if name not in _TOOLKIT_PROGRAMS:
-        for path in dict.fromkeys(filter(None, (shutil.which(name), wanted.path))):
+        for path in dict.fromkeys(filter(None, (machine.environment.which(name), wanted.path))):
             for flags in host_flags:
                 with contextlib.suppress(GpubuildError):
-                    yield [probe_host([path, *flags], store).program]
+                    yield [machine.host([path, *flags]).program]
         return
     beside = (folder / "bin/nvcc" for folder in Path(wanted.path).parents[1:3])
     hinted = [Candidate(str(nvcc), "the client's path") for nvcc in beside if nvcc.is_file()]
-    for candidate in [*candidates(find_python(sys.executable)), *hinted]:
+    for candidate in [*candidates(machine), *hinted]:
         with contextlib.suppress(GpubuildError, NvccRefused, UnknownLayout):
-            yield _toolkit_programs(candidate, store)
+            yield _toolkit_programs(candidate, machine)
 
 
-def _toolkit_programs(candidate: Candidate, store: Store) -> list[Program]:
-    host = probe_host(default_cxx(), store).program.path
-    recipe = read_recipe(dry_run(probe_toolkit(candidate, host).nvcc, host, ["-c"]), store)
+def _toolkit_programs(candidate: Candidate, machine: Machine) -> list[Program]:
+    host, environment = machine.host().program.path, machine.environment
+    nvcc = probe_toolkit(candidate, host, environment).nvcc
+    recipe = read_recipe(dry_run(nvcc, host, ["-c"], environment), machine.store)
     device = recipe.devices[0]
     return [each.program for each in (recipe.cudafe, device.cicc, *device.ptxas, recipe.fatbinary)]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpubuild.backends.base import Plan
+from gpubuild.backends.plan import Plan
 from gpubuild.engine.place import place
-from gpubuild.errors import BuildError, GpubuildError
-from gpubuild.events import Listener, Note, ignore
-from gpubuild.model import Options
+from gpubuild.errors import BuildError
+from gpubuild.events import Note
+from gpubuild.pipeline import Session
 from gpubuild.pyproject.job import Job
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.switches import Switches
@@ -29,25 +28,16 @@ def write_compile_commands(plans: Sequence[Plan], root: Path, path: Path) -> Non
 
 
 def build_in_place(
-    tree: Tree,
-    options: Options,
-    switches: Switches,
-    listener: Listener,
-    database: Path | None = None,
+    session: Session, tree: Tree, switches: Switches, database: Path | None = None
 ) -> list[Path]:
-    job, path = Job(tree, options, switches, listener), database or tree.root / _DATABASE
+    """Build the table, and give the files made. `database` is where compile_commands.json goes."""
+    job = Job(session, tree, switches)
+    # This comes first, as the editor is needed most when the code does not compile.
     try:
-        outcome = job.run()
-    except BuildError:
-        # The editor is needed most when the code does not compile.
-        with contextlib.suppress(GpubuildError):
-            write_compile_commands(job.plan(ignore), tree.root, path)
-        raise
-    try:
-        if plans := job.plan(ignore) if tree.table.kernels else outcome.plans:
-            write_compile_commands(plans, tree.root, path)
-    except GpubuildError as error:
+        if job.plans:
+            write_compile_commands(job.plans, tree.root, database or tree.root / _DATABASE)
+    except BuildError as error:
         if database:
             raise
-        listener(Note(error.cause, warning=True))
-    return outcome.files
+        session.announce(Note(error.cause, warning=True))
+    return job.run()

@@ -24,6 +24,7 @@ ABI3_SUFFIX = ".abi3.so"
 def is_generated(table: Table, path: str, data: bytes) -> bool:
     """Whether a file that setuptools packed was left by an in-place build, for any Python."""
     modules = (name for entry in table.extensions for name in module_names(entry))
+    # As in _C.so, _C.abi3.so or _C.bin.cpython-312-x86_64-linux-gnu.so.
     binary = r"(\.bin)?(\.(abi3|cpython-[\w-]+|pypy[\w-]+))?\.so"
     patterns = [re.escape(name.replace(".", "/")) + binary for name in modules]
     patterns += [re.escape(str(PurePosixPath(k.output))) + r"(\.json)?" for k in table.kernels]
@@ -48,15 +49,18 @@ class Destination:
     def _guard(self, name: str) -> Path:
         return self.file(f"{name.replace('.', '/')}.py")
 
-    def assign(self, entry: ExtensionTable, extension: Extension) -> Extension:
-        """`extension` with its output."""
-        package, module = package_of(extension.name), extension.module
-        guard = self._guard(extension.name)
-        if entry.guard and guard.exists() and not is_guard(guard):
+    def check_guard(self, name: str) -> None:
+        """Raise if a file of the project's own is where this module's guard would go."""
+        guard = self._guard(name)
+        if guard.exists() and not is_guard(guard):
             raise UsageError(
-                f"the import guard of {extension.name} would overwrite {guard}",
+                f"the import guard of {name} would overwrite {guard}",
                 "rename the extension or that file",
             )
+
+    def assign(self, entry: ExtensionTable, extension: Extension) -> Extension:
+        """Give `extension` the path of its output, and the rpaths that hold there."""
+        package, module = package_of(extension.name), extension.module
         is_abi3 = entry.abi3 and not self.python.free_threaded
         suffix = ABI3_SUFFIX if is_abi3 else self.python.extension_suffix
         name = private_name(module, suffix) if entry.guard else module + suffix

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpubuild.backends.choice import pick_backend
+from gpubuild.backends.plan import Plan
 from gpubuild.errors import ToolchainError, UsageError
+from gpubuild.events import Note
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Choice, Extension, Options, Project
 from gpubuild.model.limits import MAX_SOURCES
-from gpubuild.pipeline import plan_project
+from gpubuild.pipeline import Session
+from gpubuild.pyproject.outputs import Destination
 from gpubuild.pyproject.table.extensions import sections_of, to_extension
 from gpubuild.pyproject.table.schema import BackendTable, ExtensionTable
 from gpubuild.pyproject.table.source_tree import Tree
@@ -31,19 +34,19 @@ class Wanted:
         return [name for name in self.sections if name != "cpu"]
 
     def candidates(self, backend: str, root: Path) -> Iterator[Extension]:
-        """What could be built, the best first."""
+        """The forms in which it could be built with this back end, the best first."""
         if backend in self.gpu_backends:
             yield to_extension(self.entry, self.sections[backend], root)
         if "cpu" in self.sections or not self.sections:
             yield to_extension(self.entry, self.sections.get("cpu") or BackendTable(), root)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Selection:
-    backend: Choice
-    built: list[tuple[ExtensionTable, Extension]]
-    skipped: list[tuple[ExtensionTable, Skipped]]
-    warnings: list[str]
+    """What becomes of each extension of a table."""
+
+    built: list[tuple[ExtensionTable, Plan]] = field(default_factory=list)
+    skipped: list[tuple[ExtensionTable, Skipped]] = field(default_factory=list)
 
 
 def wanted_extensions(tree: Tree, switches: Switches) -> list[Wanted]:
@@ -65,44 +68,71 @@ def backend_for(wanted: list[Wanted], options: Options, machine: Machine) -> Cho
     )
 
 
-def _buildable(wanted: Wanted, base: Project, options: Options) -> tuple[Extension, str | None]:
-    """The best candidate that has its toolchain, and why a better one was passed over."""
-    assert base.backend
-    failure = None
-    for extension in wanted.candidates(base.backend.value, base.root):
-        try:
-            if wanted.optional:
-                plan_project(replace(base, extensions=(extension,)), options)
-            return extension, f"{extension.name} has no GPU code: {failure}" if failure else None
-        except ToolchainError as error:
-            failure = failure or error
-    raise failure or ToolchainError(
-        f"{wanted.entry.name} has no sources for the {base.backend.value} back end"
-        f" ({base.backend.reason})",
-        f"install a toolkit for {' or '.join(wanted.gpu_backends)}, and a torch for it if it uses"
-        " torch; or set GPUBUILD_BACKEND",
-    )
-
-
 def select(
-    tree: Tree, wanted: list[Wanted], switches: Switches, base: Project, options: Options
+    session: Session,
+    project: Project,
+    wanted: list[Wanted],
+    switched_off: list[tuple[ExtensionTable, Skipped]],
+    destination: Destination,
 ) -> Selection:
-    """`base` is the project with its back end, and no extensions yet."""
-    assert base.backend
-    modes = switches.modes(tree.table)
-    skipped = [(entry, mode) for entry, mode in modes if isinstance(mode, Skipped)]
-    selection = Selection(base.backend, [], skipped, [])
+    """Plan each wanted extension once. `project` has its back end, and no extensions yet."""
+    selection = Selection(skipped=list(switched_off))
+    plans: dict[str, Plan] = {}  # by the name in the table
+    required: dict[str, Extension] = {}
+    source_count = 0
     for each in wanted:
-        try:
-            extension, warning = _buildable(each, base, options)
-        except ToolchainError as error:
-            if not each.optional:
-                raise
-            fix = error.fix or "install its toolchain"
-            skipped.append((each.entry, Skipped(error.cause, fix)))
-            continue
-        selection.built.append((each.entry, extension))
-        selection.warnings.extend(filter(None, [warning]))
-        if sum(len(extension.sources) for _, extension in selection.built) > MAX_SOURCES:
+        name = each.entry.name
+        if each.optional:
+            try:
+                plans[name] = _best_plan(session, project, each, destination)
+            except ToolchainError as error:
+                fix = error.fix or "install its toolchain"
+                selection.skipped.append((each.entry, Skipped(error.cause, fix)))
+                continue
+            source_count += len(plans[name].units)
+        else:
+            required[name] = next(_candidates(project, each, destination))
+            source_count += len(required[name].sources)
+        if source_count > MAX_SOURCES:
             raise UsageError(f"the project is over the limit of {MAX_SOURCES} sources")
+    for entry, skipped in selection.skipped:
+        text = f"{entry.name} is skipped: {skipped.reason} (to build it: {skipped.fix})"
+        session.announce(Note(text, warning=entry.mode == "optional"))
+    if required:
+        # They are planned together, so that one error lists the faults of them all.
+        planned = session.plan(replace(project, extensions=tuple(required.values())))
+        plans.update(zip(required, planned, strict=True))
+    selection.built = [(w.entry, plans[w.entry.name]) for w in wanted if w.entry.name in plans]
     return selection
+
+
+def _candidates(project: Project, wanted: Wanted, destination: Destination) -> Iterator[Extension]:
+    """The wanted extension's candidates with their outputs. Raises if there is none at all."""
+    backend = project.backend
+    assert backend
+    if wanted.sections and not {backend.value, "cpu"} & wanted.sections.keys():
+        raise ToolchainError(
+            f"{wanted.entry.name} has no sources for the {backend.value} back end"
+            f" ({backend.reason})",
+            f"install a toolkit for {' or '.join(wanted.gpu_backends)}, and a torch for it if it"
+            " uses torch; or set GPUBUILD_BACKEND",
+        )
+    for extension in wanted.candidates(backend.value, project.root):
+        yield destination.assign(wanted.entry, extension)
+
+
+def _best_plan(
+    session: Session, project: Project, wanted: Wanted, destination: Destination
+) -> Plan:
+    """The plan of the best candidate whose toolchain is present. Raises if none has one."""
+    failures = []
+    for extension in _candidates(project, wanted, destination):
+        try:
+            (plan,) = session.plan_optional(replace(project, extensions=(extension,)))
+        except ToolchainError as error:
+            failures.append(error)
+            continue
+        if failures:
+            session.announce(Note(f"{extension.name} has no GPU code: {failures[0]}", warning=True))
+        return plan
+    raise failures[0]

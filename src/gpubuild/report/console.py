@@ -73,7 +73,7 @@ class _Reporter:
 @contextlib.contextmanager
 def reporting(options: Options) -> Iterator[events.Listener]:
     relay("seen", "")
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":  # noqa: TID251
         yield _Reporter(options, say)
         return
     from gpubuild.report.live import LiveProgress

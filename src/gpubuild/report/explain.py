@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
 from gpubuild.engine import Step, StepFailed
 from gpubuild.errors import BuildError
 
 _ERROR = re.compile(
-    r"\b(?:error|fatal)\b(?: #[\w-]+)? *:|\bError:"
-    r"|undefined reference|multiple definition|cannot find|hidden symbol|recompile with -fPIC"
+    r"""
+      \b(?:error|fatal)\b (?:\ \#[\w-]+)? \ *:    # a.cu(3): error #20011-D: or ptxas fatal   :
+    | \bError:                                    # the assembler
+    | undefined\ reference | multiple\ definition | cannot\ find        # the linker
+    | hidden\ symbol | recompile\ with\ -fPIC
+    """,
+    re.VERBOSE,
 )
 _REMARK = re.compile(r"\b(?:warning|note|remark)(?: #[\w-]+)? *:")
 _SNIPPET = re.compile(r"\s")
 _SNIPPET_LINES = 4
 
 
+@dataclass(frozen=True)
+class ToolkitFacts:
+    """What advice has to know of the toolkit that a failed step was planned with."""
+
+    cuda_release: str | None = None
+    install_hint: str = "install a whole toolkit of one release"
+    is_rocm: bool = False
+
+
 def _is_error(line: str) -> bool:
-    """A warning may quote the word, and so may a line of source."""
+    """Whether a line reports an error. A warning or a line of source may only quote the word."""
     match = _ERROR.search(line)
     return bool(match and not _SNIPPET.match(line) and not _REMARK.search(line, 0, match.start()))
 
@@ -36,7 +51,7 @@ def first_error(log: str) -> str:
     return "\n".join(lines[-_SNIPPET_LINES:])
 
 
-def explain_failure(failure: StepFailed) -> BuildError:
+def explain_failure(failure: StepFailed, toolkit: ToolkitFacts) -> BuildError:
     step, outcome = failure.step, failure.outcome
     where = f"{step.tool} failed on {step.source}" + (f" for {step.arch}" if step.arch else "")
     if outcome.starved:
@@ -47,22 +62,13 @@ def explain_failure(failure: StepFailed) -> BuildError:
     error = first_error(outcome.log) or f"exit status {outcome.status}"
     # A linker gives its reason last, after every place that it concerns.
     evidence = error + outcome.log[-2000:] if step.tool.endswith("link") else error
-    return BuildError(f"{where}:\n{error}", _fix(evidence, step))
+    return BuildError(f"{where}:\n{error}", _fix(evidence, step, toolkit))
 
 
-def _fix(error: str, step: Step) -> str | None:
-    from gpubuild.backends.cuda.toolkit import install_hint
-    from gpubuild.report.known_errors import Facts, known_fix
+def _fix(error: str, step: Step, toolkit: ToolkitFacts) -> str | None:
+    from gpubuild.report.known_errors import Facts, known_fix  # only a failed build needs these
 
-    words = " ".join(word for argv in step.argvs(".") for word in argv)
-    version = re.search(r"CUDACC_VER_MAJOR__=([0-9]+).*?CUDACC_VER_MINOR__=([0-9]+)", words)
-    release = f"{version[1]}.{version[2]}" if version else None
     target = re.fullmatch(r"(?:sm|compute)_([0-9]+)[af]?", step.arch or "")
     capability = int(target[1]) if target else None
-    facts = Facts(
-        release,
-        install_hint(release),
-        capability,
-        "HIP_PLATFORM_AMD" in words or step.tool == "hip",
-    )
+    facts = Facts(toolkit.cuda_release, toolkit.install_hint, capability, toolkit.is_rocm)
     return known_fix(error, facts)

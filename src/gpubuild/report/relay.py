@@ -19,8 +19,8 @@ def stream_identity() -> str:
 
 def relay(kind: str, text: str) -> None:
     """`kind` is `line` or `error`. Text that the user can see already is passed on as `seen`."""
-    if path := os.environ.get(FILE_VARIABLE):
-        if os.environ.get(STREAM_VARIABLE) == stream_identity():
+    if path := os.environ.get(FILE_VARIABLE):  # noqa: TID251
+        if os.environ.get(STREAM_VARIABLE) == stream_identity():  # noqa: TID251
             kind, text = "seen", ""
         with contextlib.suppress(OSError), open(path, "a", encoding="ascii") as file:
             file.write(json.dumps([kind, text]) + "\n")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -13,12 +12,12 @@ from setuptools.errors import CompileError
 from gpubuild.errors import GpubuildError
 from gpubuild.model import Project
 from gpubuild.model.read_options import read_options
-from gpubuild.pipeline import run_build
+from gpubuild.pipeline import open_session
 from gpubuild.report.console import reporting, say
 from gpubuild.report.relay import relay
 from gpubuild.torch._original import original_module, set_by_script
-from gpubuild.torch._paths import export_cuda_home, installed_torch
-from gpubuild.torch._translate import read_script, translate
+from gpubuild.torch._paths import installed_torch, script_environment
+from gpubuild.torch._translate import script_defaults, translate
 
 # A script that replaces one of these changes the commands in a way that we cannot read.
 _PATCHABLE_FUNCTIONS = ("_write_ninja_file", "_get_cuda_arch_flags", "_get_rocm_arch_flags")
@@ -26,7 +25,8 @@ _PATCHABLE_VALUES = (
     *("COMMON_NVCC_FLAGS", "COMMON_HIP_FLAGS", "COMMON_HIPCC_FLAGS"),
     *("CUDA_HOME", "CUDNN_HOME"),
 )
-_PATCHABLE_METHODS = ("_compile", "spawn", "link", "link_shared_object")
+_COMPILE_METHODS = ("_compile", "spawn")
+_LINK_METHODS = ("link", "link_shared_object")
 _GENERATED_SOURCES = (".pyx", ".py", ".i")
 
 
@@ -96,17 +96,7 @@ class BuildExtension(build_ext):
         ours = [ext for ext, reason in zip(extensions, reasons, strict=True) if not reason]
         try:
             if ours:
-                export_cuda_home()
-                options, torch, script = (
-                    read_options(),
-                    installed_torch(),
-                    read_script(self.compiler),
-                )
-                project = Project(
-                    Path.cwd(), tuple(translate(self, e, script, torch) for e in ours)
-                )
-                with reporting(options) as listener:
-                    run_build(project, options, listener)
+                self._build_with_gpubuild(ours)
         except GpubuildError as error:
             relay("error", str(error))
             _spare_the_traceback()
@@ -115,12 +105,23 @@ class BuildExtension(build_ext):
             say(f"gpubuild: note: torch's own builder takes over, as {next(filter(None, reasons))}")
             self._build_with_torch([ext for ext in extensions if ext not in ours])
 
+    def _build_with_gpubuild(self, extensions: list[Any]) -> None:
+        environment, torch = script_environment(), installed_torch()
+        options = read_options(environment)
+        defaults = script_defaults(self.compiler, environment)
+        translated = tuple(translate(self, ext, defaults, torch, environment) for ext in extensions)
+        with (
+            reporting(options) as listener,
+            open_session(environment, options, listener) as session,
+        ):
+            session.execute(session.plan(Project(environment.cwd, translated)))
+
     def _reason_for_torch(self, ext: Any) -> str | None:
+        """Why only torch's own builder can build this extension as the script means it."""
         replaced = [name for name in _PATCHABLE_FUNCTIONS if set_by_script(name)]
-        # With ninja, torch does not call these either.
-        replaced += [
-            n for n in _PATCHABLE_METHODS[2 * self.use_ninja :] if n in vars(self.compiler)
-        ]
+        # With ninja, torch does not call the compiler's own methods for compiling either.
+        methods = _LINK_METHODS if self.use_ninja else (*_COMPILE_METHODS, *_LINK_METHODS)
+        replaced += [name for name in methods if name in vars(self.compiler)]
         if replaced:
             return f"the script replaces {replaced[0]}"
         generated = [str(each) for each in ext.sources if str(each).endswith(_GENERATED_SOURCES)]

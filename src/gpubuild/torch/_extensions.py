@@ -12,7 +12,7 @@ from gpubuild.backends.bindings.python import without_abi3_note
 from gpubuild.backends.bindings.torch import libraries
 from gpubuild.machine.python import find_python
 from gpubuild.report.console import say
-from gpubuild.torch._paths import include_paths, installed_torch, library_paths
+from gpubuild.torch._paths import include_paths, installed_torch, library_paths, script_environment
 
 Sources = Iterable[str | os.PathLike[str]]
 _DEVICE_TYPES = {"cpu": "cpu", "cuda": "cuda", "hip": "cuda", "sycl": "xpu"}
@@ -23,7 +23,7 @@ def _extension(
     backend: str, name: str, sources: Sources, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> setuptools.Extension:
     torch = installed_torch()
-    if kwargs.get("py_limited_api") and find_python().free_threaded:
+    if kwargs.get("py_limited_api") and find_python(script_environment()).free_threaded:
         say(f"gpubuild: note: {without_abi3_note(name)}")
         kwargs["py_limited_api"] = False
     # Before 2.6 torch links torch_python whatever this says.

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpubuild.backends.cuda.toolkit import Toolkit, default_toolkit, unfit_home
+from gpubuild.backends.cuda.toolkit import CudaToolkit, default_toolkit, unfit_home
 from gpubuild.backends.hip import toolkit as rocm
 from gpubuild.backends.sycl import toolkit as oneapi
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
-from gpubuild.machine.compiler import command_from, without_launcher
+from gpubuild.machine.compiler import without_launcher
+from gpubuild.machine.machine import Machine
 from gpubuild.machine.python import find_python
 from gpubuild.machine.torch import Torch, find_torch
 from gpubuild.torch._original import original_module, set_by_script
 
+_toolkits: dict[object, CudaToolkit | None] = {}
+
+
+def script_environment() -> Environment:
+    """The process's variables as they are now, and the folders that a script gave this module."""
+    assigned = {name: set_by_script(name) for name in ("CUDA_HOME", "CUDNN_HOME")}
+    changes = {name: str(folder) for name, folder in assigned.items() if folder}
+    return Environment.current().with_variables(changes)
+
 
 def installed_torch() -> Torch:
-    torch = find_torch(find_python())
+    torch = find_torch(find_python(script_environment()))
     if torch is None:
         raise ToolchainError(
             "torch is not installed where this build script runs",
@@ -27,20 +37,13 @@ def installed_torch() -> Torch:
     return torch
 
 
-def export_cuda_home() -> None:
-    """A script may choose the toolkit by assigning to the module's CUDA_HOME."""
-    if home := set_by_script("CUDA_HOME"):
-        os.environ["CUDA_HOME"] = str(home)
-
-
-def _toolkit() -> Toolkit | None:
-    export_cuda_home()
-    return _toolkit_in(frozenset(os.environ.items()))
-
-
-@functools.lru_cache(maxsize=1)
-def _toolkit_in(environment: frozenset[tuple[str, str]]) -> Toolkit | None:
-    return default_toolkit()
+def _toolkit() -> CudaToolkit | None:
+    """Scripts ask for the toolkit many times, and may change their variables in between."""
+    environment = script_environment()
+    key = (environment.cwd, frozenset(environment.for_child().items()))
+    if key not in _toolkits:
+        _toolkits[key] = default_toolkit(environment)
+    return _toolkits[key]
 
 
 def _cuda_home() -> str | None:
@@ -48,20 +51,24 @@ def _cuda_home() -> str | None:
         return None
     # Given None a script quietly leaves its kernels out. Given a toolkit that does not fit, it
     # asks for them, and the build says what is wrong.
-    toolkit = _toolkit()
-    return str(toolkit.root) if toolkit else unfit_home(find_python())
+    if toolkit := _toolkit():
+        return str(toolkit.root)
+    with Machine.temporary(script_environment()) as machine:
+        return unfit_home(machine)
 
 
 def host_compiler_flags(nvcc_flags: Sequence[str]) -> tuple[str, ...]:
     """torch gives nvcc the compiler in CC, unless the flags name one."""
     named = any(flag.startswith(("-ccbin", "--compiler-bindir")) for flag in nvcc_flags)
-    command = without_launcher(command_from("CC"))
+    command = without_launcher(script_environment().command("CC"))
     return ("-ccbin", command[0]) if command and not named else ()
 
 
 def _rocm_home() -> str | None:
-    roots = rocm.candidates(find_python()) if installed_torch().hip else []
-    return str(roots[0][0]) if roots else None
+    if not installed_torch().hip:
+        return None
+    with Machine.temporary(script_environment()) as machine:
+        return next((str(each.root) for each in rocm.candidates(machine)), None)
 
 
 def _rocm_version() -> tuple[int, ...] | None:
@@ -73,7 +80,7 @@ def _rocm_version() -> tuple[int, ...] | None:
 
 
 def _sycl_home() -> str | None:
-    compilers = oneapi.candidates() if installed_torch().xpu else []
+    compilers = oneapi.candidates(script_environment()) if installed_torch().xpu else []
     return str(Path(compilers[0][0]).resolve().parent.parent) if compilers else None
 
 
@@ -82,8 +89,8 @@ def _below(home: str | None, *folders: str) -> list[str]:
 
 
 def _cudnn_home() -> str | None:
-    home = set_by_script("CUDNN_HOME") or os.getenv("CUDNN_HOME") or os.getenv("CUDNN_PATH")
-    return str(home) if home else None
+    environment = script_environment()
+    return environment.get("CUDNN_HOME") or environment.get("CUDNN_PATH") or None
 
 
 def _searchable(folders: Sequence[str]) -> list[str]:
@@ -93,7 +100,8 @@ def _searchable(folders: Sequence[str]) -> list[str]:
 
 def extra_cuda_include_dirs() -> list[str]:
     """The folders that torch searches after the toolkit's."""
-    return _searchable([os.getenv("CUDA_INC_PATH", ""), *_below(_cudnn_home(), "include")])
+    named = script_environment().get("CUDA_INC_PATH")
+    return _searchable([named, *_below(_cudnn_home(), "include")])
 
 
 def cudnn_library_dirs() -> list[str]:

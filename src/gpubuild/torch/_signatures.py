@@ -14,13 +14,14 @@ from typing import Any, ParamSpec, TypeVar
 
 from gpubuild.machine.python import find_python
 from gpubuild.machine.torch import find_torch
+from gpubuild.torch._paths import script_environment
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
 def _torchs_parameters(name: str) -> list[str]:
-    torch = find_torch(find_python())
+    torch = find_torch(find_python(script_environment()))
     # Parsing the whole module would take longer than a cached load.
     head = torch and re.search(rf"(?ms)^def {name}\(.*?\)( -> [^\n]+)?:$", torch.builder_source)
     if not head:

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import importlib
 import itertools
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gpubuild.backends.bindings.torch import hipified_flags
+from gpubuild.backends.bindings.torch import hipified_flags, torch_macros
 from gpubuild.backends.sycl.toolkit import is_sycl_compiler
+from gpubuild.environment import Environment
 from gpubuild.flags.host import (
     has_debug_info,
 )
-from gpubuild.machine.compiler import command_from
 from gpubuild.machine.torch import Torch
 from gpubuild.model import Extension, Settings, Source
-from gpubuild.model.project import Script
+from gpubuild.model.project import Defaults
 from gpubuild.torch._extensions import RUNTIMES
 from gpubuild.torch._original import set_by_script
 from gpubuild.torch._paths import host_compiler_flags
@@ -43,44 +42,47 @@ def _untouched_compiler() -> Any:
     return compiler
 
 
-def _inherited_debug_flags(untouched: Any) -> Counter[str]:
+def _inherited_debug_flags(untouched: Any, environment: Environment) -> Counter[str]:
     """What Python's own build left in its flags. It doubles the time, and nobody asked for it."""
-    asked = Counter(flag for name in ("CC", "CFLAGS", "CPPFLAGS") for flag in command_from(name))
+    commands = map(environment.command, ("CC", "CFLAGS", "CPPFLAGS"))
+    asked = Counter(flag for command in commands for flag in command)
     flags = _split(untouched, "compiler_so")[1]
     return Counter(flag for flag in flags if has_debug_info([flag])) - asked
 
 
-def read_script(compiler: Any) -> Script:
+def script_defaults(compiler: Any, environment: Environment) -> Defaults:
     """The commands of `self.compiler`, with whatever a subclass has done to them."""
     untouched = _untouched_compiler()
     cxx: tuple[str, ...] = ()
     for attribute in ("compiler_so", "compiler_so_cxx", "compiler_cxx"):
         program = _split(compiler, attribute)[0]
-        if program != _split(untouched, attribute)[0] and not re.search(
-            r"(cc|clang)$", program[-1]
-        ):
+        is_replaced = program != _split(untouched, attribute)[0]
+        if is_replaced and not program[-1].endswith(("cc", "clang")):  # those are C compilers
             cxx = program
     compile_flags = _split(compiler, "compiler_so")[1]
-    for flag in _inherited_debug_flags(untouched).elements():
+    for flag in _inherited_debug_flags(untouched, environment).elements():
         if flag in compile_flags:
             compile_flags.remove(flag)
     changed = getattr(compiler, "linker_so", None) != untouched.linker_so
     linker = "linker_so" if changed or not hasattr(compiler, "linker_so_cxx") else "linker_so_cxx"
-    return Script(cxx, tuple(compile_flags), tuple(_split(compiler, linker)[1]))
+    return Defaults(
+        cxx=cxx,
+        host_flags=tuple(compile_flags),
+        nvcc_flags=(),
+        release_flags=(),
+        link_flags=tuple(_split(compiler, linker)[1]),
+        adds_binding=False,
+        adds_rpaths=False,
+        macros_are_literal=False,
+    )
 
 
 def _torch_macros(ext: Any, torch: Torch) -> list[str]:
-    flags = ["-DTORCH_API_INCLUDE_EXTENSION_H"]
     # Up to 2.6 there is no such name, and `py_limited_api` defines nothing.
     oldest = re.search(r'min_supported_cpython = "(\w+)"', torch.builder_source)
-    if oldest and getattr(ext, "py_limited_api", False):
-        flags.append(f"-DPy_LIMITED_API={oldest[1]}")
-    else:
-        flags += [f"-D{macro}" for macro in torch.pybind11_macros]
-    flags.append(f"-DTORCH_EXTENSION_NAME={ext.name.rpartition('.')[2]}")
-    if torch.release < (2, 8) or not torch.cxx11_abi:
-        flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}")
-    return flags
+    limited_api = oldest[1] if oldest and getattr(ext, "py_limited_api", False) else None
+    module = ext.name.rpartition(".")[2]
+    return [f"-D{macro}" for macro in torch_macros(torch, module, limited_api)]
 
 
 def _own_flags(ext: Any, tool: str, torch: Torch, debug: bool) -> tuple[str, ...]:
@@ -107,7 +109,10 @@ def _gpu_flags(flags: tuple[str, ...], torch: Torch) -> tuple[str, ...]:
     return (*common, "--compiler-options", "-fPIC", *flags, *host_compiler_flags(flags))
 
 
-def translate(command: Any, ext: Any, script: Script, torch: Torch) -> Extension:
+def translate(
+    command: Any, ext: Any, defaults: Defaults, torch: Torch, environment: Environment
+) -> Extension:
+    """`ext` is a `setuptools.Extension`, and `command` the `build_ext` that is building it."""
     compiler, debug = command.compiler, bool(command.debug)
     macros: list[Any] = [
         *ext.define_macros,
@@ -118,8 +123,8 @@ def translate(command: Any, ext: Any, script: Script, torch: Torch) -> Extension
     given = ext.extra_compile_args
     device_link = _strings(given.get("nvcc_dlink")) if isinstance(given, dict) else ()
     host_flags = _own_flags(ext, "cxx", torch, debug)
-    with_icpx = is_sycl_compiler(script.cxx or command_from("CXX"))
-    all_sycl = with_icpx and "-fsycl" in (*script.compile_flags, *host_flags)
+    with_icpx = is_sycl_compiler(defaults.cxx or environment.command("CXX"))
+    all_sycl = with_icpx and "-fsycl" in (*defaults.host_flags, *host_flags)
     with_sycl = all_sycl or any(path.endswith(".sycl") for path in _strings(ext.sources))
     if with_sycl:
         device_flags = host_flags if all_sycl else _own_flags(ext, "sycl", torch, debug)
@@ -137,6 +142,7 @@ def translate(command: Any, ext: Any, script: Script, torch: Torch) -> Extension
         device_flags=device_flags,
         device_link_flags=_gpu_flags(device_link, torch) if device_link else (),
         link_flags=_strings(ext.extra_link_args),
+        cudart="none",  # `CUDAExtension` has put it among the libraries
     )
     mentioned = " ".join([*settings.include_dirs, *settings.host_flags])
     # conda's PREFIX/include is no sign of torch: Python's own headers are below it.
@@ -150,10 +156,10 @@ def translate(command: Any, ext: Any, script: Script, torch: Torch) -> Extension
         sources.append(Source(path, compile_as="sycl") if as_sycl else source)
     return Extension(
         ext.name,
-        Path(os.path.abspath(command.get_ext_fullpath(ext.name))),
+        Path(environment.absolute(command.get_ext_fullpath(ext.name))),
         tuple(sources),
         binding="torch" if uses_torch else "none",
         settings=settings,
         needs_gpu_runtime=any(name in settings.libraries for name in RUNTIMES.values()),
-        script=script,
+        defaults=defaults,
     )

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpubuild.engine.place import place
+from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError
 from gpubuild.flags.shell import split_words
 from gpubuild.jit import inline
 from gpubuild.jit.building import build
 from gpubuild.jit.importing import load_request
-from gpubuild.jit.request import Request, StrPath, listed, make_request
-from gpubuild.model import Source
+from gpubuild.jit.request import Request, StrPath, is_for_sycl, listed
+from gpubuild.model import Settings, Source
 from gpubuild.model.project import TorchLoad
+from gpubuild.model.read_options import read_options
 from gpubuild.torch import _paths
 from gpubuild.torch._original import set_by_script
 from gpubuild.torch._signatures import as_in_installed_torch
@@ -31,76 +33,99 @@ class _Failure(GpubuildError, RuntimeError):
 
 def _words(flags: Flags) -> list[str]:
     # torch hands these to a shell, so projects quote them and put several in one string.
-    return split_words(" ".join(listed(flags, "flags")))
+    return [word for word in split_words(" ".join(listed(flags, "flags"))) if word]
 
 
-def _with_asserts(flags: list[str]) -> list[str]:
-    return flags if any("NDEBUG" in flag for flag in flags) else ["-UNDEBUG", *flags]
+def _with_asserts(flags: list[str]) -> tuple[str, ...]:
+    """gpubuild defines NDEBUG by default, and torch's `load` does not."""
+    return tuple(flags) if any("NDEBUG" in flag for flag in flags) else ("-UNDEBUG", *flags)
 
 
-def _keywords(call: Mapping[str, Any]) -> dict[str, Any]:
-    """gpubuild's keywords for the arguments that torch's two functions share."""
-    import torch
+@dataclass(frozen=True, kw_only=True)
+class _Call:
+    """The arguments that torch's `load` and `load_inline` have in common."""
 
-    paths = [path.strip() for path in listed(call["extra_include_paths"], "extra_include_paths")]
-    compilers = ("extra_cflags", "extra_cuda_cflags", "extra_sycl_cflags")
-    flags = {name: _words(call[name]) for name in compilers}
-    if torch.version.hip:
-        flags["extra_cuda_cflags"][:0] = ["-DWITH_HIP", *flags["extra_cflags"]]
-    return {
-        **{name: _with_asserts(words) for name, words in flags.items()},
-        "include_dirs": paths,
-        "link_flags": _words(call["extra_ldflags"]),
-        "backend": "sycl" if call["with_sycl"] else None,
-        "verbose": bool(call["verbose"]) or None,
-    }
+    name: str
+    extra_cflags: Flags
+    extra_cuda_cflags: Flags
+    extra_sycl_cflags: Flags
+    extra_ldflags: Flags
+    extra_include_paths: Sequence[StrPath] | None
+    build_directory: StrPath | None
+    verbose: bool
+    with_cuda: bool | None
+    with_sycl: bool | None
+    is_python_module: bool
+    is_standalone: bool = False
 
+    def run(self, files: Sequence[Source] = (), texts: Mapping[str, str] | None = None) -> Any:
+        try:
+            return self._load(self._request(files, texts or {}))
+        except GpubuildError as error:
+            failure = _Failure(f"Error building extension {self.name!r}: {error.cause}", error.fix)
+            failure.log = error.log
+            raise failure from None
 
-def _surroundings(request: Request) -> TorchLoad:
-    """Projects change the module's lists and folders before they call, so each call reads them."""
-    _paths.export_cuda_home()
-    on_rocm = _paths.installed_torch().hip
-    common: Any = set_by_script("COMMON_HIPCC_FLAGS" if on_rocm else "COMMON_NVCC_FLAGS")
-    host = () if on_rocm else _paths.host_compiler_flags(request.settings.device_flags)
-    return TorchLoad(
-        tuple(_paths.include_paths()),
-        (*_words(common), *host),
-        tuple(map(os.path.abspath, _paths.extra_cuda_include_dirs())),
-        tuple(map(os.path.abspath, _paths.cudnn_library_dirs())),
-    )
+    def _request(self, files: Sequence[Source], texts: Mapping[str, str]) -> Request:
+        environment, backend = _paths.script_environment(), "sycl" if self.with_sycl else None
+        for_sycl = is_for_sycl(backend, [*(source.path for source in files), *texts])
+        settings = self._settings(for_sycl, environment)
+        return Request(
+            environment,
+            self.name,
+            "torch",
+            settings,
+            read_options(environment, {"backend": backend, "verbose": bool(self.verbose) or None}),
+            tuple(dict.fromkeys(files)),
+            texts,
+            needs_gpu_runtime=bool(self.with_cuda or self.with_sycl),
+            emit="executable" if self.is_standalone else "shared",
+            torch_load=_torch_load(settings, environment),
+        )
 
-
-def _load(request: Request, call: Mapping[str, Any]) -> Any:
-    request = replace(
-        request,
-        needs_gpu_runtime=bool(call["with_cuda"] or call["with_sycl"]),
-        torch_load=_surroundings(request),
-    )
-    if call.get("is_standalone"):
-        result = path = str(build(replace(request, emit="executable")))
-    elif call["is_python_module"]:
-        result = load_request(request)
-        path = getattr(result, "__file__", None) or result._name
-    else:
+    def _settings(self, for_sycl: bool, environment: Environment) -> Settings:
         import torch
 
-        result = path = load_request(request, as_module=False)._name
-        torch.ops.loaded_libraries.add(os.path.realpath(path))
-    if folder := call["build_directory"]:
-        # Some projects look here, to load it themselves next time.
-        place(Path(path).read_bytes(), Path(folder, os.path.basename(path)), executable=True)
-    return result
+        host_flags = _words(self.extra_cflags)
+        device_flags = _words(self.extra_sycl_cflags if for_sycl else self.extra_cuda_cflags)
+        if torch.version.hip and not for_sycl:
+            device_flags = ["-DWITH_HIP", *host_flags, *device_flags]
+        folders = (path.strip() for path in listed(self.extra_include_paths, "extra_include_paths"))
+        return Settings(
+            include_dirs=tuple(environment.absolute(folder) for folder in folders if folder),
+            host_flags=_with_asserts(host_flags),
+            device_flags=_with_asserts(device_flags),
+            link_flags=tuple(_words(self.extra_ldflags)),
+        )
+
+    def _load(self, request: Request) -> Any:
+        if self.is_standalone:
+            result = path = str(build(request))
+        elif self.is_python_module:
+            result = load_request(request)
+            path = getattr(result, "__file__", None) or result._name
+        else:
+            import torch
+
+            result = path = load_request(request, as_module=False)._name
+            torch.ops.loaded_libraries.add(os.path.realpath(path))
+        if folder := self.build_directory:
+            # Some projects look here, to load it themselves next time.
+            place(Path(path).read_bytes(), Path(folder, os.path.basename(path)), executable=True)
+        return result
 
 
-def _run(call: Mapping[str, Any]) -> Any:
-    try:
-        files, texts = call.get("files", ()), call.get("texts")
-        request = make_request(call["name"], "torch", _keywords(call), files=files, texts=texts)
-        return _load(request, call)
-    except GpubuildError as error:
-        failure = _Failure(f"Error building extension {call['name']!r}: {error.cause}", error.fix)
-        failure.log = error.log
-        raise failure from None
+def _torch_load(settings: Settings, environment: Environment) -> TorchLoad:
+    """Projects change the module's lists and folders before they call, so each call reads them."""
+    on_rocm = _paths.installed_torch().hip
+    common: Any = set_by_script("COMMON_HIPCC_FLAGS" if on_rocm else "COMMON_NVCC_FLAGS")
+    host = () if on_rocm else _paths.host_compiler_flags(settings.device_flags)
+    return TorchLoad(
+        include_dirs=tuple(_paths.include_paths()),
+        device_flags=(*_words(common), *host),
+        cuda_include_dirs=tuple(map(environment.absolute, _paths.extra_cuda_include_dirs())),
+        cuda_library_dirs=tuple(map(environment.absolute, _paths.cudnn_library_dirs())),
+    )
 
 
 @as_in_installed_torch
@@ -125,7 +150,21 @@ def load(
         raise ValueError("`is_python_module` and `is_standalone` are mutually exclusive.")
     paths = [Path(os.path.abspath(path)) for path in listed(sources, "sources")]
     files = [Source(str(path), compile_as=_LANGUAGES.get(path.suffix)) for path in paths]
-    return _run({**locals(), "files": files})
+    call = _Call(
+        name=name,
+        extra_cflags=extra_cflags,
+        extra_cuda_cflags=extra_cuda_cflags,
+        extra_sycl_cflags=extra_sycl_cflags,
+        extra_ldflags=extra_ldflags,
+        extra_include_paths=extra_include_paths,
+        build_directory=build_directory,
+        verbose=verbose,
+        with_cuda=with_cuda,
+        with_sycl=with_sycl,
+        is_python_module=is_python_module,
+        is_standalone=is_standalone,
+    )
+    return call.run(files=files)
 
 
 @as_in_installed_torch
@@ -155,9 +194,22 @@ def load_inline(
     if build_directory:
         # torch writes the sources there, so they can include what lies beside them.
         extra_include_paths = [build_directory, *(extra_include_paths or ())]
-    call = dict(locals())
+    call = _Call(
+        name=name,
+        extra_cflags=extra_cflags,
+        extra_cuda_cflags=extra_cuda_cflags,
+        extra_sycl_cflags=extra_sycl_cflags,
+        extra_ldflags=extra_ldflags,
+        extra_include_paths=extra_include_paths,
+        build_directory=build_directory,
+        verbose=verbose,
+        with_cuda=with_cuda,
+        with_sycl=with_sycl,
+        is_python_module=is_python_module,
+    )
+    given = {"cpp_sources": cpp_sources, "cuda_sources": cuda_sources, "sycl_sources": sycl_sources}
     headers, errors = not no_implicit_headers, with_pytorch_error_handling
     texts = inline.source_files(
-        call, functions, "torch", headers=headers, torch_errors=errors, gil_not_used=gil_not_used
+        given, functions, "torch", headers=headers, torch_errors=errors, gil_not_used=gil_not_used
     )
-    return _run({**call, "texts": texts})
+    return call.run(texts=texts)

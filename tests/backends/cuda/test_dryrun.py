@@ -60,8 +60,8 @@ def test_a_real_listing_through_a_compiler_with_an_awkward_path(toolkit, machine
     compiler = tmp_path / "my $(tools)" / "g++"
     compiler.parent.mkdir()
     compiler.symlink_to(machine.host().program.path)
-    listing = dry_run(toolkit.nvcc, str(compiler), ["-c", "-arch=sm_90"])
+    listing = dry_run(toolkit.nvcc, str(compiler), ["-c", "-arch=sm_90"], toolkit.environment)
     tools = {split_words(line)[0].rpartition("/")[2] for line in listing.commands}
     assert {"cicc", "ptxas", "cudafe++", "fatbinary"} <= tools
     with pytest.raises(NvccRefused, match="no-such-flag"):
-        dry_run(toolkit.nvcc, str(compiler), ["--no-such-flag"])
+        dry_run(toolkit.nvcc, str(compiler), ["--no-such-flag"], toolkit.environment)

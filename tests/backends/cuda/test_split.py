@@ -9,7 +9,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from gpubuild.backends.cuda.toolkit import choose_toolkit
-from gpubuild.engine.cache.store import Store
+from gpubuild.environment import Environment
 from gpubuild.machine.machine import Machine
 from support import REPOSITORY, Workspace, ran
 
@@ -22,6 +22,7 @@ SOURCE = """
     static __device__ int counter = 20;
     template <class T> static __global__ void add(T* out) { *out += counter; }
 
+    extern "C" int NAME_on_host() { return 7; }
     extern "C" int NAME() {
       int *out = nullptr, result = -1, start = 30;
       if (cudaMalloc(&out, sizeof(int)) != cudaSuccess) return -1;
@@ -50,9 +51,19 @@ def nvcc(request, monkeypatch):
 
 
 def default_nvcc():
-    with Store.temporary() as store:
-        machine = Machine(store)
-        return choose_toolkit(machine.python, None, machine.host().program.path).nvcc
+    with Machine.temporary(Environment.current()) as machine:
+        return choose_toolkit(machine, None, machine.host().program.path).nvcc
+
+
+def with_an_unknown_step(project):
+    """The variables that choose an nvcc whose dry run lists a tool that gpubuild does not know."""
+    script = f"""\
+        #!/bin/sh
+        [ "$1" = --dryrun ] && echo '#$ newtool --shiny' >&2
+        exec "{default_nvcc()}" "$@"
+    """
+    project.write("nvcc", script).chmod(0o755)
+    return {"CUDACXX": project.root / "nvcc"}
 
 
 @pytest.fixture
@@ -88,7 +99,7 @@ def test_the_device_code_is_nvccs(project, nvcc, flags):
     project.run(nvcc, "-c", "k.cu", "-O3", "-o", "theirs.o", *flags)
     ours, theirs = (device_code(project.root / name) for name in ("k.so", "theirs.o"))
     assert len(ours) == 5 and ours == theirs
-    assert project.call("k.so") in (-1, 131)
+    assert project.call("k.so", "answer_on_host") == 7
 
 
 def test_an_added_arch_a_kernel_edit_and_a_copy_redo_only_what_they_must(project, nvcc, tmp_path):
@@ -117,7 +128,7 @@ def test_two_uncached_builds_give_the_same_bytes(project, nvcc, more):
         project.gpubuild(*BUILD, "--arch", "8.0", "--no-cache", *more)
         built.append((project.root / "k.so").read_bytes())
     assert built[0] == built[1]
-    assert project.call("k.so") in (-1, 131)
+    assert project.call("k.so", "answer_on_host") == 7
 
 
 def test_no_path_or_macro_runs_as_a_command(tmp_path, nvcc, monkeypatch):
@@ -135,6 +146,9 @@ def test_no_path_or_macro_runs_as_a_command(tmp_path, nvcc, monkeypatch):
     assert "shell command" in refused.stderr
     refused = work.gpubuild(*arguments, "--", "-Xptxas", "$(touch $MARK)", status=2)
     assert "shell command" in refused.stderr
+    # A macro may hold such text, and that must not excuse the same text in another option.
+    twice = ("--", "-DC=$(touch $MARK)", "-Xptxas", "C=$(touch $MARK)")
+    assert "shell command" in work.gpubuild(*arguments, *twice, status=2).stderr
     assert not (tmp_path / "ran").exists()
 
 
@@ -147,17 +161,11 @@ def test_nvccs_flag_variables_are_folded_in(work):
 
 
 def test_an_unknown_step_means_plain_nvcc(project):
-    script = f"""\
-        #!/bin/sh
-        [ "$1" = --dryrun ] && echo '#$ newtool --shiny' >&2
-        exec "{default_nvcc()}" "$@"
-    """
-    project.write("nvcc", script).chmod(0o755)
-    env = {"CUDACXX": project.root / "nvcc"}
+    env = with_an_unknown_step(project)
     report = project.build(*BUILD, "--arch", "8.0", env=env)
     assert ran(report, "nvcc") and not ran(report, *HEAVY)
     assert any("newtool" in note for note in report["notes"])
-    assert project.call("k.so") in (-1, 131)
+    assert project.call("k.so", "answer_on_host") == 7
     assert not ran(project.build(*BUILD, "--arch", "8.0", env=env))
     project.write("value.cuh", "#define VALUE 2")
     assert ran(project.build(*BUILD, "--arch", "8.0", env=env), "nvcc")
@@ -169,11 +177,14 @@ def test_objects_link_into_a_users_own_library(project):
     project.gpubuild(
         "compile", project.write("e.cu", ""), "-o", "k.so", "--arch", "8.0", "-l", "./k.o"
     )
-    assert project.call("k.so") in (-1, 131)
+    assert project.call("k.so", "answer_on_host") == 7
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("more", [[], ["--rdc"], ["--debug"], ["--arch", "7.5+PTX"]])
+@pytest.mark.parametrize(
+    "more",
+    [[], ["--rdc"], ["--debug"], ["--arch", "7.5+PTX"], ["--", "--use_fast_math", "-lineinfo"]],
+)
 def test_files_of_one_name_keep_their_own_hidden_kernels_and_variables(work, nvcc, more):
     for folder, value in (("a", 1), ("b", 2)):
         work.write(f"{folder}/k.cu", SOURCE.replace("NAME", folder))
@@ -183,3 +194,16 @@ def test_files_of_one_name_keep_their_own_hidden_kernels_and_variables(work, nvc
     work.write("b/value.cuh", "#define VALUE 5")
     work.gpubuild("compile", "a/k.cu", "b/k.cu", "-o", "k.so", *more)
     assert (work.call("k.so", "a"), work.call("k.so", "b")) == (131, 135)
+
+
+@pytest.mark.gpu
+def test_kernels_run_after_plain_nvcc(project):
+    assert ran(project.build(*BUILD, env=with_an_unknown_step(project)), "nvcc")
+    assert project.call("k.so") == 131
+
+
+@pytest.mark.gpu
+def test_kernels_run_from_an_object_in_a_users_own_library(project):
+    project.gpubuild("compile", "k.cu", "--emit", "obj", "-o", "k.o")
+    project.gpubuild("compile", project.write("e.cu", ""), "-o", "k.so", "-l", "./k.o")
+    assert project.call("k.so") == 131

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpubuild.backends.cuda.targets import at_least, choose_targets, targets_in_flags
+from gpubuild.backends.cuda.targets import CudaTargetChooser
+from gpubuild.backends.targets import Origin
 from gpubuild.errors import UsageError
 from gpubuild.flags.nvcc import parse_options
 from gpubuild.model.archs import parse_archs, runs_on
@@ -84,53 +85,58 @@ def test_variables(work):
     assert arch(work, env={"TORCH_CUDA_ARCH_LIST": "8.0", "GPUBUILD_ARCH": "9.0"}) == ("90", "")
 
 
-def flags(toolkit, text):
-    return targets_in_flags(parse_options(text.split()), toolkit)
+@pytest.fixture
+def choose(toolkit, context):
+    def run(project=None, flags="", **more):
+        options = parse_options(flags.split())
+        return CudaTargetChooser(context(**more), toolkit, project, options).choose()
+
+    return run
 
 
-def test_precedence(toolkit, monkeypatch):
-    given = {
-        "command_line": "7.5",
-        "in_flags": flags(toolkit, "-gencode arch=compute_80,code=sm_80"),
-    }
-    given |= {"project": "8.9", "for_shipping": True}
+def test_precedence(choose, monkeypatch):
+    given = {"arch": "7.5", "flags": "-gencode arch=compute_80,code=sm_80", "project": "8.9"}
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.6")
 
     def chosen():
-        return choose_targets(toolkit, pytest.fail, **given)
+        targets = choose(for_shipping=True, **given)
+        return targets.origin, targets.codes[0]
 
-    assert chosen().codes == ("sm_75",)
-    del given["command_line"]
-    assert chosen().codes == ("sm_80",)
-    del given["in_flags"]
-    assert chosen().codes == ("sm_86",)
+    assert chosen() == (Origin.OPTION, "sm_75")
+    del given["arch"]
+    assert chosen() == (Origin.FLAGS, "sm_80")
+    del given["flags"]
+    assert chosen() == (Origin.VARIABLE, "sm_86")
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "")
-    assert chosen().codes == ("sm_89",)
-    del given["project"]
-    assert "portable" in chosen().source and "compute_120" in chosen().codes
+    assert chosen() == (Origin.PROJECT, "sm_89")
+    portable = choose(for_shipping=True)
+    assert portable.origin is Origin.DEFAULT and "compute_120" in portable.codes
 
 
-def test_the_projects_suffix_is_kept(toolkit):
-    own = flags(
-        toolkit, "-gencode arch=compute_90a,code=sm_90a -gencode arch=compute_80,code=sm_80"
-    )
-    assert choose_targets(toolkit, pytest.fail, command_line="9.0", in_flags=own).codes == (
-        "sm_90a",
-    )
+def test_the_projects_suffix_is_kept(choose, monkeypatch):
+    flags = "-gencode arch=compute_90a,code=sm_90a -gencode arch=compute_80,code=sm_80"
+    assert choose(arch="9.0", flags=flags).codes == ("sm_90a",)
+    assert choose(arch="8.0;9.0", project="8.0;9.0a").codes == ("sm_80", "sm_90a")
+    assert choose(arch="9.0", project="9.0;9.0a").codes == ("sm_90",)
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    assert choose(project="9.0a").codes == ("sm_90a",)
 
 
-def test_a_projects_old_target_is_dropped_with_a_note_unless_it_is_the_last(toolkit):
+def test_a_projects_old_target_is_dropped_with_a_note_unless_it_is_the_last(choose):
     notes = []
-    assert choose_targets(toolkit, notes.append, project="6.0;8.0").codes == ("sm_80",)
-    assert "sm_60" in notes[0]
+    assert choose(project="6.0;8.0", events=notes).codes == ("sm_80",)
+    assert "sm_60" in notes[0].text
     with pytest.raises(UsageError, match=r"use CUDA 12\.9"):
-        choose_targets(toolkit, notes.append, project="6.0")
+        choose(project="6.0")
 
 
-def test_min_arch_leaves_no_gap_in_the_portable_list(toolkit):
-    portable = choose_targets(toolkit, pytest.fail, for_shipping=True)
-    kept = at_least(portable, "8.9", "x.cu", lambda note: None)
-    assert kept.of_kind("sm")[:2] == ("89", "90")
+def portable_from(minimum, toolkit, context):
+    chooser = CudaTargetChooser(context(events=[], for_shipping=True), toolkit)
+    return chooser.at_least(chooser.choose(), minimum, "x.cu")
+
+
+def test_min_arch_leaves_no_gap_in_the_portable_list(toolkit, context):
+    assert portable_from("8.9", toolkit, context).of_kind("sm")[:2] == ("89", "90")
 
 
 def torchs_requirements(torch, name):
@@ -166,10 +172,11 @@ def test_machine_code_covers_the_gpus_that_torch_says(machine, covers, cuda, tab
         ("x86_64", (13, 0), "8.7", "89 90 100 120"),
     ],
 )
-def test_the_portable_list_and_jetson(toolkit, monkeypatch, processor, cuda, minimum, expected):
+def test_the_portable_list_and_jetson(
+    toolkit, context, monkeypatch, processor, cuda, minimum, expected
+):
     monkeypatch.setattr(platform, "machine", lambda: processor)
-    portable = choose_targets(replace(toolkit, version=cuda), pytest.fail, for_shipping=True)
-    kept = at_least(portable, minimum, "x.cu", lambda note: None)
+    kept = portable_from(minimum, replace(toolkit, version=cuda), context)
     assert " ".join(kept.of_kind("sm")) == expected
 
 

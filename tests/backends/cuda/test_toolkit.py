@@ -7,7 +7,9 @@ from dataclasses import replace
 import pytest
 
 from gpubuild.backends.cuda import toolkit as cuda
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError, UsageError
+from gpubuild.machine.machine import Machine
 
 pytestmark = pytest.mark.usefixtures("no_named_toolkit")
 
@@ -35,11 +37,16 @@ def choose(machine, monkeypatch, tmp_path):
     monkeypatch.setattr(cuda, "_USUAL_HOMES", (str(tmp_path / "usual"),))
     monkeypatch.delenv("CONDA_PREFIX", raising=False)
     compiler = machine.host().program.path
+    tools = tmp_path / "tools"  # what nvcc needs from PATH, which may hold another nvcc
+    tools.mkdir()
+    for name in ("sh", "as", "rm"):
+        (tools / name).symlink_to(shutil.which(name))
 
     def run(path=(), site=(), torch=None):
-        monkeypatch.setattr(os, "get_exec_path", lambda env=None: list(map(str, path)))
-        python = replace(machine.python, own_path=tuple(map(str, site)), build_path=())
-        return cuda.choose_toolkit(python, torch and replace(machine.torch, cuda=torch), compiler)
+        folders = os.pathsep.join(map(str, [*path, tools]))
+        bare = Machine(Environment.current().with_variables({"PATH": folders}), machine.store)
+        bare.python = replace(machine.python, own_path=tuple(map(str, site)), build_path=())
+        return cuda.choose_toolkit(bare, torch and replace(machine.torch, cuda=torch), compiler)
 
     return run
 

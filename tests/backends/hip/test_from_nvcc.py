@@ -1,14 +1,9 @@
-"""nvcc's flags and gfx lists, as the HIP back end reads them."""
-
-from types import SimpleNamespace
+"""nvcc's flags, as the HIP back end reads them."""
 
 import pytest
 
-from gpubuild.backends.hip import targets
 from gpubuild.backends.hip.from_nvcc import FAST_MATH, translate
 from gpubuild.errors import UsageError
-
-ROCM = SimpleNamespace(processors=("gfx803", "gfx906", "gfx90a", "gfx942", "gfx1100"))
 
 
 @pytest.mark.parametrize(
@@ -57,37 +52,3 @@ def test_a_flag_without_its_value(flag):
 def test_targets_in_flags_are_set_apart():
     result = translate(["--offload-arch=gfx90a:xnack+,gfx942", "--amdgpu-target=gfx1100"])
     assert (result.archs, result.flags) == (["gfx90a:xnack+", "gfx942", "gfx1100"], [])
-
-
-def chosen(notes=None, **given):
-    return targets.choose_targets(ROCM, ([] if notes is None else notes).append, **given).names
-
-
-def test_precedence(monkeypatch):
-    monkeypatch.setattr(targets, "visible_gpus", list)
-    monkeypatch.setenv("PYTORCH_ROCM_ARCH", "")
-    assert chosen() == chosen(in_flags=["native"]) == ("gfx90a", "gfx942", "gfx1100")
-    monkeypatch.setattr(targets, "visible_gpus", lambda: ["gfx906"])
-    assert chosen(project="8.0") == ("gfx906",)
-    assert chosen(for_shipping=True) == ("gfx90a", "gfx942", "gfx1100")
-    assert chosen(project="8.0;gfx942") == ("gfx942",)
-    monkeypatch.setenv("PYTORCH_ROCM_ARCH", "gfx90a:xnack+;gfx1100")
-    assert chosen(project="gfx942") == ("gfx90a:xnack+", "gfx1100")
-    assert chosen(in_flags=["gfx942"]) == ("gfx942",)
-    assert chosen(in_flags=["gfx942"], command_line="native") == ("gfx906",)
-
-
-def test_an_unknown_target_is_an_error_for_users_and_a_note_for_projects():
-    with pytest.raises(UsageError, match="cannot build for gfx950"):
-        chosen(command_line="gfx942;gfx950")
-    with pytest.raises(UsageError, match="90 is not an AMD architecture"):
-        chosen(command_line="9.0")
-    notes = []
-    assert chosen(notes, project="gfx942;gfx950") == ("gfx942",)
-    assert "gfx950" in notes[0]
-
-
-def test_min_arch():
-    both = targets.Targets(("gfx90a", "gfx942:xnack-"), "")
-    assert targets.at_least(both, "gfx942", "a.cu", print).names == ("gfx942:xnack-",)
-    assert targets.at_least(both, "8.0", "a.cu", print) == both

@@ -1,7 +1,6 @@
 """What `--verify` tells its user, on a miniature torch."""
 
 import re
-from pathlib import Path
 
 from tiny_torch import arguments, write_torch
 
@@ -37,5 +36,6 @@ def test_a_changed_constant_fails_the_build_and_leaves_the_code_of_both(work):
     assert "m.cpp compiles differently" in message
     assert re.search(r"in at::used\(\)\n +narrow: .*7.*\n +as written: .*5", message)
     assert not (work.root / "m.so").exists()
-    folder = Path(re.search(r"both builds is in (\S+)", message)[1])
+    (folder,) = work.root.glob("gpubuild-verify-*")
+    assert str(folder) in message
     assert (folder / "narrow.s").read_bytes() != (folder / "written.s").read_bytes()

@@ -8,7 +8,7 @@ import sys
 import zipfile
 
 import pytest
-from table_support import BINARY, Environment, describe_torch, project
+from table_support import BINARY, Venv, describe_torch, project
 
 from gpubuild.binaries.stamp import read_stamp
 from support import REPOSITORY, Workspace
@@ -55,7 +55,7 @@ def without_system_toolkit():
 
 
 def test_pip_installs_a_new_project_on_a_machine_with_only_torch(work, checkout, tmp_path_factory):
-    target = Environment(tmp_path_factory.mktemp("venv"), "torch", "pip")
+    target = Venv(tmp_path_factory.mktemp("venv"), "torch", "pip")
     work.gpubuild("new", "my-ops")
     bare, env = without_system_toolkit(), dict.fromkeys(CUDA_VARIABLES)
     assert work.run(*bare, "sh", "-c", "nvcc --version", status=None).returncode
@@ -70,7 +70,7 @@ def test_pip_installs_a_new_project_on_a_machine_with_only_torch(work, checkout,
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_gpubuild_installed_elsewhere_builds_an_example(origin, work, checkout, tmp_path_factory):
-    target = Environment(tmp_path_factory.mktemp("venv"), "pip", "numpy")
+    target = Venv(tmp_path_factory.mktemp("venv"), "pip", "numpy")
     source = f"git+{checkout.as_uri()}" if origin == "git" else next(checkout.glob("dist/*.whl"))
     work.run(target.python, "-m", "pip", "install", "-q", "--no-compile", source)
     ignored = shutil.ignore_patterns("target", "*.ptx*")
@@ -88,7 +88,7 @@ def test_gpubuild_installed_elsewhere_builds_an_example(origin, work, checkout, 
 
 @pytest.mark.parametrize("installer", ["uv", "build"])
 def test_a_hidden_torch_gets_a_fix_that_works(installer, work, checkout, tmp_path_factory):
-    target = Environment(tmp_path_factory.mktemp("venv"), "torch", "pip")
+    target = Venv(tmp_path_factory.mktemp("venv"), "torch", "pip")
     project(work, 'binding = "torch"', sources='sources = ["csrc/device.cpp"]\n')
     work.write("csrc/device.cpp", SMALL_TORCH_SOURCE)
     links = str(checkout / "dist")
@@ -105,7 +105,7 @@ def test_a_hidden_torch_gets_a_fix_that_works(installer, work, checkout, tmp_pat
 
 
 def test_pip_fetches_the_binding_library_for_an_editable_install(work, checkout, tmp_path_factory):
-    target = Environment(tmp_path_factory.mktemp("venv"), "pip")
+    target = Venv(tmp_path_factory.mktemp("venv"), "pip")
     project(work, 'binding = "nanobind"', sources='sources = ["csrc/bind.cpp"]\n')
     work.write(
         "csrc/bind.cpp",

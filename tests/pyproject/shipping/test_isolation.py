@@ -9,14 +9,12 @@ from table_support import (
     KERNEL,
     NO_TOOLKIT,
     SOURCES,
-    Environment,
+    Venv,
     describe_torch,
     hook,
     link_gpubuild,
     project,
 )
-
-from gpubuild.machine.nvidia_gpus import visible_devices
 
 TORCH = 'binding = "torch"\n'
 CUDA = '[tool.gpubuild.extensions.cuda]\nsources = "k.cu"\n'
@@ -27,7 +25,7 @@ HIDE_SITE = "import sys, sysconfig; sys.path.remove(sysconfig.get_path('platlib'
 
 class UnderPip:
     def __init__(self, folder):
-        self.target = Environment(folder / "target")
+        self.target = Venv(folder / "target")
         self.python, self.site = self.target.python, folder / "pip-build-env-abcd1234"
         link_gpubuild(self.site)
         (self.site / "sitecustomize.py").write_text(HIDE_SITE)
@@ -36,8 +34,8 @@ class UnderPip:
 
 class UnderUv:
     def __init__(self, folder):
-        self.target = Environment(folder / "target")
-        temporary = Environment(folder / "builds-v0/.tmpAbC123")
+        self.target = Venv(folder / "target")
+        temporary = Venv(folder / "builds-v0/.tmpAbC123")
         self.python, self.site = temporary.python, temporary.site
         link_gpubuild(self.site)
         self.env = {"VIRTUAL_ENV": folder / "target", **NO_TOOLKIT}
@@ -132,11 +130,11 @@ def test_the_compiler_is_requested_for_torchs_cuda(work, pip, cuda, expected):
         assert "conda install" in refused and "cuda-version=12.8" in refused
 
 
-def test_tools_are_requested_only_when_missing_and_needed(work, pip):
+def test_tools_are_requested_only_when_missing_and_needed(work, pip, machine):
     work.write("k.cu", KERNEL)
     project(work, f'binding = "pybind11"\n{CUDA}libraries = "cufft"')
     assert requirements(work, pip) == ["pybind11", f"{WHEELS},cufft]==13.0.*"]
     assert hook(work, "get_requires_for_build_wheel()").stdout == "[]\n"
     assert requirements(project(work, f'mode = "opt-in"\n{CUDA}'), pip) == []
     optional = requirements(project(work, f'mode = "optional"\n{CUDA}'), pip)
-    assert bool(optional) == bool(visible_devices())
+    assert bool(optional) == bool(machine.nvidia_gpus)

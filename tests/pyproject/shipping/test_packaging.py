@@ -15,7 +15,7 @@ from table_support import (
     MODULE,
     NO_TOOLKIT,
     SOURCES,
-    Environment,
+    Venv,
     hook,
     project,
 )
@@ -150,7 +150,7 @@ def test_no_sdist_is_made_that_could_not_be_built(work):
 @pytest.mark.parametrize("module", ["pk._C", "_C"])
 def test_an_editable_install_follows_in_place_builds(work, module, tmp_path_factory):
     project(work).write("pyproject.toml", HEAD.replace("pk._C", module) + SOURCES)
-    target = Environment(tmp_path_factory.mktemp("venv"))
+    target = Venv(tmp_path_factory.mktemp("venv"))
     wheel = hook(work, "build_editable('dist')").stdout.strip()
     work.run(sys.executable, "-m", "pip", "--python", target.python, *PIP_INSTALL, f"dist/{wheel}")
     work.write("csrc/module.c", MODULE.replace("42", "43"))

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from packaging import tags
 
+from gpubuild.environment import Environment
 from gpubuild.machine.python import find_python
 from gpubuild.pyproject.shipping.tags import platform_tag, with_macos_floor
 
@@ -29,12 +30,19 @@ def plans_for(*releases):
 )
 def test_a_macos_tag_is_one_that_installers_accept(monkeypatch, pythons, releases, expected):
     monkeypatch.setattr(platform, "machine", lambda: "arm64")
-    assert platform_tag(replace(find_python(), platform=pythons), plans_for(*releases)) == expected
+    assert (
+        platform_tag(
+            replace(find_python(Environment.current()), platform=pythons), plans_for(*releases)
+        )
+        == expected
+    )
     assert expected in tags.mac_platforms((15, 2), expected.split("_", 3)[3])
 
 
 def test_the_tag_that_setuptools_chose_is_raised_only_on_macos():
     metal = plans_for("13.0")
-    assert with_macos_floor("cp311-abi3-macosx_11_0_arm64", metal).endswith("3-macosx_13_0_arm64")
-    for tag in ("cp311-cp311-macosx_14_0_arm64", "cp311-cp311-linux_x86_64", "py3-none-any"):
+    raised = with_macos_floor(tags.Tag("cp311", "abi3", "macosx_11_0_arm64"), metal)
+    assert str(raised) == "cp311-abi3-macosx_13_0_arm64"
+    for name in ("cp311-cp311-macosx_14_0_arm64", "cp311-cp311-linux_x86_64", "py3-none-any"):
+        (tag,) = tags.parse_tag(name)
         assert with_macos_floor(tag, metal) == tag

@@ -7,6 +7,7 @@ import pytest
 from table_support import HEAD, SOURCES, project
 
 from gpubuild import UsageError
+from gpubuild.environment import Environment
 from gpubuild.model import Source
 from gpubuild.pyproject.table import sources as source_globs
 from gpubuild.pyproject.table.extensions import sections_of, to_extension
@@ -166,12 +167,28 @@ def test_a_source_that_matches_nothing_is_an_error(work, typed, hint):
     assert hint in refusal(project(work, sources=f"sources = ['{typed}']"))
 
 
-def test_hip_builds_on_the_cuda_section(work):
+def with_hip_section(work, keys):
     work.write("k.cu", "")
-    cuda = CUDA + 'sources = "k.cu"\nfast-math = true\nlibraries = "cufft"\n'
-    hip = extension(project(work, cuda + '[tool.gpubuild.extensions.hip]\nname = "pk._hip"'), "hip")
-    assert (hip.name, hip.sources[-1].path) == ("pk._hip", "k.cu")
-    assert (hip.settings.device_fast_math, hip.settings.libraries) == (True, ())
+    work.write("k.hip", "")
+    cuda = 'sources = "k.cu"\nfast-math = true\nlibraries = "cufft"\nflags = ["-DA"]\n'
+    section = "[tool.gpubuild.extensions.hip]\n"
+    return extension(project(work, f'{CUDA}{cuda}cudart = "static"\n{section}{keys}'), "hip")
+
+
+def test_a_hip_section_takes_what_it_lacks_from_the_cuda_section(work):
+    hip = with_hip_section(work, 'name = "pk._hip"\narchs = "gfx942"')
+    assert (hip.name, hip.sources[-1].path, hip.settings.archs) == ("pk._hip", "k.cu", "gfx942")
+    assert (hip.settings.device_fast_math, hip.settings.libraries) == (True, ("cufft",))
+
+
+def test_false_and_an_empty_list_in_a_hip_section_override_the_cuda_section(work):
+    settings = with_hip_section(work, "fast-math = false\nflags = []\nlibraries = []").settings
+    assert (settings.device_fast_math, settings.device_flags, settings.libraries) == (False, (), ())
+
+
+def test_a_hip_section_with_sources_stands_alone(work):
+    hip = with_hip_section(work, 'sources = "k.hip"')
+    assert (hip.sources[-1].path, hip.settings.libraries) == ("k.hip", ())
 
 
 @pytest.mark.parametrize(
@@ -196,23 +213,27 @@ def test_switches(work, monkeypatch, mode, variables, settings, expected):
     table = read_table(project(work, keys).root)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    [(_, found)] = read_config_settings(settings, table).switches.modes(table)
+    [(_, found)] = read_config_settings(settings, table, Environment.current()).switches.modes(
+        table
+    )
     assert (found.reason if isinstance(found, Skipped) else found) == expected
 
 
 def test_bad_switches_are_refused(work):
     table = read_table(project(work, 'switch = "PK_CUDA"').root)
     with pytest.raises(UsageError, match="PK_CUDA: 'maybe' is neither on nor off"):
-        Switches(variables={"PK_CUDA": "maybe"}).modes(table)
+        Switches(Environment({"PK_CUDA": "maybe"}, work.root)).modes(table)
     with pytest.raises(UsageError, match=r"no extension called pk\._D"):
-        Switches(enable=["pk._D"]).modes(table)
+        Switches(Environment({}, work.root), enable=["pk._D"]).modes(table)
 
 
 def test_config_settings_are_build_options(work, monkeypatch):
     table = read_table(project(work).root)
     monkeypatch.setenv("GPUBUILD_JOBS", "9")
     settings = {"arch": ["8.0", "9.0"], "debug": "", "no_narrow": "yes", "gpubuild.jobs": "3"}
-    request = read_config_settings({**settings, "editable_mode": "strict", "cmake.x": "1"}, table)
+    request = read_config_settings(
+        {**settings, "editable_mode": "strict", "cmake.x": "1"}, table, Environment.current()
+    )
     options = request.options
     assert (options.arch, options.debug, options.no_narrow, options.jobs) == (
         "8.0;9.0",
@@ -222,7 +243,7 @@ def test_config_settings_are_build_options(work, monkeypatch):
     )
     assert (request.for_setuptools, request.ignored) == ({"editable_mode": "strict"}, ["cmake.x"])
     with pytest.raises(UsageError, match="did you mean -C arch"):
-        read_config_settings({"archs": "9.0"}, table)
+        read_config_settings({"archs": "9.0"}, table, Environment.current())
 
 
 @pytest.mark.parametrize(

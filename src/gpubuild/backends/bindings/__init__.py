@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpubuild.backends.base import Context
 from gpubuild.backends.bindings.python import (
+    Bound,
     bind_nanobind,
     bind_pybind11,
     has_python_headers,
@@ -14,18 +14,19 @@ from gpubuild.backends.bindings.python import (
     with_python,
 )
 from gpubuild.backends.bindings.torch import bind_torch
+from gpubuild.backends.context import Context
 from gpubuild.errors import UsageError
 from gpubuild.model import Extension
 
 
-def _bind_nothing(extension: Extension, context: Context, backend: str) -> Extension:
+def _bind_nothing(extension: Extension, context: Context, backend: str) -> Bound:
     # The code may still use Python's C API by hand, so offer the headers where they exist.
-    if extension.script or not has_python_headers(context):
-        return extension
-    return replace(extension, settings=with_python(extension.settings, context))
+    if extension.defaults.adds_binding and has_python_headers(context):
+        extension = replace(extension, settings=with_python(extension.settings, context))
+    return extension, context
 
 
-_BINDERS: dict[str, Callable[[Extension, Context, str], Extension]] = {
+_BINDERS: dict[str, Callable[[Extension, Context, str], Bound]] = {
     "torch": bind_torch,
     "pybind11": bind_pybind11,
     "nanobind": bind_nanobind,
@@ -33,10 +34,12 @@ _BINDERS: dict[str, Callable[[Extension, Context, str], Extension]] = {
 }
 
 
-def bind(extension: Extension, context: Context, backend: str) -> Extension:
+def bind(extension: Extension, context: Context, backend: str) -> Bound:
+    """Add the headers, macros and libraries of the extension's binding on this back end."""
     if extension.binding not in _BINDERS:
         raise UsageError(
             f"there is no binding called {extension.binding!r}",
             f"choose from {', '.join(_BINDERS)}",
         )
+    context = context.with_installed({context.machine.python.include_dirs[0]: "python/include"})
     return _BINDERS[extension.binding](with_possible_abi(extension, context), context, backend)

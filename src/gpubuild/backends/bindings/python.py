@@ -7,9 +7,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from gpubuild.backends.base import Context
+from gpubuild.backends.context import Context
 from gpubuild.errors import ToolchainError, UsageError
 from gpubuild.model import Extension, Settings, Source
+
+# An extension with its binding's settings, and a context with the labels of the binding's folders.
+Bound = tuple[Extension, Context]
 
 
 def parse_release(text: str, what: str) -> tuple[int, int]:
@@ -23,10 +26,6 @@ def has_python_headers(context: Context) -> bool:
     return os.path.exists(f"{context.machine.python.include_dirs[0]}/Python.h")
 
 
-def label_python(context: Context) -> None:
-    context.installed[context.machine.python.include_dirs[0]] = "python/include"
-
-
 def without_abi3_note(name: str) -> str:
     return (
         f"{name} is built without abi3, for this Python alone:"
@@ -35,7 +34,7 @@ def without_abi3_note(name: str) -> str:
 
 
 def with_possible_abi(extension: Extension, context: Context) -> Extension:
-    """Without `abi3` on a free-threaded Python, whose headers refuse it."""
+    """Take `abi3` out of the settings on a free-threaded Python, whose headers refuse it."""
     if not (extension.settings.abi3 and context.machine.python.free_threaded):
         return extension
     context.note(without_abi3_note(extension.name))
@@ -43,6 +42,7 @@ def with_possible_abi(extension: Extension, context: Context) -> Extension:
 
 
 def with_python(settings: Settings, context: Context) -> Settings:
+    """Add Python's headers, and the macro that selects its stable ABI."""
     python = context.machine.python
     if not has_python_headers(context):
         release = ".".join(map(str, python.version))
@@ -50,7 +50,6 @@ def with_python(settings: Settings, context: Context) -> Settings:
             f"Python.h is not in {python.include_dirs[0]}",
             f"install Python's headers: apt install python{release}-dev",
         )
-    label_python(context)
     macros = settings.macros
     if settings.abi3:
         major, minor = parse_release(settings.abi3, "abi3")
@@ -73,7 +72,6 @@ def _package(context: Context, name: str) -> Path:
             f"{name} is not installed for {python.executable}",
             f"{python.install_command} {name}",
         )
-    context.installed[str(folder.parent)] = "site-packages"
     return folder
 
 
@@ -89,17 +87,18 @@ def _with_library(extension: Extension, context: Context, *include_dirs: Path) -
     return replace(extension, settings=settings)
 
 
-def bind_pybind11(extension: Extension, context: Context, backend: str) -> Extension:
+def bind_pybind11(extension: Extension, context: Context, backend: str) -> Bound:
     if extension.settings.abi3:
         raise UsageError(
             f"{extension.name}: pybind11 cannot build for Python's stable ABI",
             "remove abi3, or use nanobind",
         )
     package = _package(context, "pybind11")
-    return _with_library(extension, context, package / "include")
+    extension = _with_library(extension, context, package / "include")
+    return extension, context.with_installed({str(package.parent): "site-packages"})
 
 
-def bind_nanobind(extension: Extension, context: Context, backend: str) -> Extension:
+def bind_nanobind(extension: Extension, context: Context, backend: str) -> Bound:
     abi3 = extension.settings.abi3
     if abi3 and parse_release(abi3, "abi3") < (3, 12):
         raise UsageError(
@@ -109,7 +108,7 @@ def bind_nanobind(extension: Extension, context: Context, backend: str) -> Exten
     package = _package(context, "nanobind")
     folders = (package / "include", package / "ext/robin_map/include")
     extension = _with_library(extension, context, *folders)
-    if extension.emit != "shared":
-        return extension
-    runtime = Source(str(package / "src/nb_combined.cpp"), flags=("-fno-strict-aliasing",))
-    return replace(extension, sources=(*extension.sources, runtime))
+    if extension.emit == "shared":
+        runtime = Source(str(package / "src/nb_combined.cpp"), flags=("-fno-strict-aliasing",))
+        extension = replace(extension, sources=(*extension.sources, runtime))
+    return extension, context.with_installed({str(package.parent): "site-packages"})

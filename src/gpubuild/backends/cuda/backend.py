@@ -4,265 +4,129 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from pathlib import Path
 
-from gpubuild.backends.base import Compiled, Context, Plan, Unit
-from gpubuild.backends.cuda import device_file as kernels
-from gpubuild.backends.cuda import lto
-from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run
-from gpubuild.backends.cuda.flags import is_relocatable, nvcc_options
-from gpubuild.backends.cuda.host_compiler import choose_host
-from gpubuild.backends.cuda.nvcc import NvccUnit, device_link_step
-from gpubuild.backends.cuda.recipe import Recipe, UnknownLayout, read_recipe, with_holes
-from gpubuild.backends.cuda.split import SplitUnit, module_id
-from gpubuild.backends.cuda.targets import (
-    ARCH_OPTIONS,
-    Targets,
-    at_least,
-    choose_targets,
-    listed,
-    targets_in_flags,
-)
-from gpubuild.backends.cuda.toolkit import Toolkit, choose_toolkit
+from gpubuild.backends.base import Backend
+from gpubuild.backends.context import Context
+from gpubuild.backends.cuda import device_file, lto
+from gpubuild.backends.cuda.device_link import device_link_step
+from gpubuild.backends.cuda.flags import is_relocatable
+from gpubuild.backends.cuda.setup import Setup, make_setup
+from gpubuild.backends.cuda.split import SplitUnit
+from gpubuild.backends.cuda.targets import VARIABLES, CudaTargetChooser
+from gpubuild.backends.cuda.toolkit import CudaToolkit, candidates, choose_toolkit, install_hint
 from gpubuild.backends.host.link import Linker
 from gpubuild.backends.host.units import OBJECT, host_compiler, host_unit
+from gpubuild.backends.plan import Compiled, Plan, Unit, only_object
+from gpubuild.backends.targets import Origin, Targets, merged, users_list
 from gpubuild.engine import Blob, Engine
-from gpubuild.engine.step import fingerprint
-from gpubuild.errors import UsageError
-from gpubuild.flags.host import (
-    needs_source,
-    untracked_flag,
-)
-from gpubuild.flags.nvcc import Option, refuse_hazard, shell_hazard, values
+from gpubuild.flags import nvcc
+from gpubuild.flags.nvcc import TARGET_OPTIONS, parse_options
 from gpubuild.machine.compiler import HostCompiler
+from gpubuild.machine.machine import Machine
+from gpubuild.machine.python import Python
+from gpubuild.machine.torch import Torch
 from gpubuild.model import Extension, Source
+from gpubuild.model.project import CUDA_FILE_KINDS
+from gpubuild.report.explain import ToolkitFacts
 
-# These make nvcc read or write files of its own choosing.
-_UNTRACKED = re.compile(r"--?(keep|save-temps|optf|time$|fdevice-time-trace|opt-info)")
 _RUNTIME = {"shared": ("cudart",), "static": ("cudart_static", "rt", "pthread", "dl"), "none": ()}
 
 
-@dataclass(frozen=True)
-class _Setup:
-    """What the sources of an extension that have the same flags share."""
+class CudaBackend(Backend):
+    name = "cuda"
+    title = "CUDA"
+    kernel_file_kinds = CUDA_FILE_KINDS
+    arch_variables = VARIABLES
+    host_compiler_links = True
 
-    options: list[Option]
-    targets: Targets
-    compiler: HostCompiler
-    recipe: Recipe | None
-    texts: list[str]
-    cacheable: bool
+    def has_toolkit(self, machine: Machine) -> bool:
+        return bool(candidates(machine))
 
+    def has_device(self, machine: Machine) -> bool:
+        return bool(machine.nvidia_gpus)
 
-class CudaBackend:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._toolkits: dict[bool, Toolkit] = {}
-        self._recipes: dict[tuple[str, ...], Recipe | None] = {}
+    def find_toolkit(
+        self, machine: Machine, torch: Torch | None, compiler: HostCompiler | None = None
+    ) -> CudaToolkit:
+        """nvcc answers no question without a host compiler. By default it is the one in CXX."""
+        host = (compiler or machine.host()).program.path
+        return machine.once((self.name, torch), lambda: choose_toolkit(machine, torch, host))
 
-    def toolkit(self, extension: Extension, compiler: HostCompiler) -> Toolkit:
-        context, with_torch = self._context, extension.binding == "torch"
-        if with_torch not in self._toolkits:
-            torch = context.machine.torch if with_torch else None
-            toolkit = choose_toolkit(context.machine.python, torch, compiler.program.path)
-            context.decide("toolkit", str(toolkit), toolkit.reason)
-            if torch and torch.cuda and torch.cuda != toolkit.release:
-                context.note(f"torch was built with CUDA {torch.cuda}; {toolkit.release} fits it")
-            if not toolkit.root.is_relative_to("/usr"):
-                context.installed[str(toolkit.root)] = "cuda"
-            context.toolkit_headers += [d for d in toolkit.include_dirs if d != "/usr/include"]
-            self._toolkits[with_torch] = toolkit
-        return self._toolkits[with_torch]
+    def default_targets(self, context: Context, torch: Torch | None) -> Targets:
+        toolkit = self.find_toolkit(context.machine, torch)
+        return CudaTargetChooser(context, toolkit).choose().for_plan()
 
-    def _with_toolkit(self, extension: Extension, toolkit: Toolkit) -> Extension:
-        """Add the toolkit, and the wheels that hold the libraries which it lacks."""
-        settings = extension.settings
-        layout = f"cu{toolkit.version[0]}" if toolkit.version[0] >= 13 else "c[!u]*|cu[!0-9]*|n*"
-        wheels = [
-            folder
-            for entry in self._context.machine.python.search_path
-            for pattern in layout.split("|")
-            for folder in sorted(glob.glob(f"{glob.escape(entry)}/nvidia/{pattern}"))
-        ]
-        own = [folder for folder in toolkit.include_dirs if folder != "/usr/include"]
-        lacking = [] if toolkit.find_header("cusparse.h") else [f"{w}/include" for w in wheels]
-        for folder in wheels:
-            self._context.installed.setdefault(folder.rpartition("/nvidia/")[0], "site-packages")
-        libraries = [*settings.libraries, *(() if extension.script else _RUNTIME[settings.cudart])]
-        # A wheel's copy comes first: it is the one that will be there at run time.
-        folders = [*(f"{folder}/lib" for folder in wheels), *toolkit.library_dirs]
-        if extension.install_dir is None:
-            folders.sort(key=lambda folder: folder not in toolkit.library_dirs)
-        ordinary, system = own[:1], own[1:]
-        if load := extension.torch_load:
-            ordinary, system = [], [*own, *load.cuda_include_dirs]
-            folders[:0] = load.cuda_library_dirs
-        settings = replace(
-            settings,
-            include_dirs=tuple(dict.fromkeys([*settings.include_dirs, *ordinary])),
-            system_include_dirs=(
-                *settings.system_include_dirs,
-                *system,
-                *filter(os.path.isdir, lacking),
-            ),
-            libraries=tuple(libraries),
-            library_dirs=tuple(
-                dict.fromkeys([*settings.library_dirs, *filter(os.path.isdir, folders)])
-            ),
-        )
-        return replace(extension, settings=settings)
+    def check_targets(self, extension: Extension, context: Context) -> None:
+        given, machine = users_list(context, VARIABLES), context.machine
+        if given is None:
+            return
+        per_source = (flag for source in extension.sources for flag in source.flags)
+        options = parse_options([*extension.settings.device_flags, *per_source])
+        if given.origin is Origin.VARIABLE and any(o.name in TARGET_OPTIONS for o in options):
+            return  # the project's own targets beat the variable
+        given.parse()  # a typo can be reported even where there is no toolkit
+        compiler = machine.host(extension.defaults.cxx)
+        toolkit = self.find_toolkit(machine, machine.torch_for(extension.binding), compiler)
+        CudaTargetChooser(context, toolkit).required(given)
 
-    def _targets(
-        self, extension: Extension, source: Source, options: list[Option], toolkit: Toolkit
-    ) -> tuple[Targets, list[Option]]:
-        """The targets, and the options with those targets in place of their own."""
-        context, settings = self._context, extension.settings
-        in_flags = targets_in_flags(options, toolkit)
-        targets = choose_targets(
-            toolkit,
-            context.note,
-            command_line=context.options.arch,
-            in_flags=in_flags,
-            project=settings.archs,
-            for_shipping=context.project.for_shipping,
-        )
-        if source.archs:
-            targets = listed(source.archs, f"the archs of {source.path}", toolkit, context.note)
-        elif minimum := source.min_arch or settings.min_arch:
-            what = source.path if source.min_arch else extension.name
-            targets = at_least(targets, minimum, what, context.note)
-        if extension.emit in kernels.KINDS:
-            targets = kernels.targets_for(extension.emit, targets)
-        context.decide("targets", str(targets), targets.source)
-        rest = [option for option in options if option.name not in ARCH_OPTIONS]
-        if extension.emit == "ptx":
-            return targets, [*rest, *kernels.assembling(targets)]
-        if targets == in_flags and not set(values(options, "-arch")) & {"native", "common"}:
-            chosen = options
-        else:
-            chosen = [*rest, *targets.options()]
-        if extension.emit in kernels.KINDS or not lto.is_wanted(options):
-            return targets, chosen
-        # A project that lists lto_ codes among others has said what it wants of each target.
-        if chosen is options and not (lto.has_switch(options) and values(options, "-gencode")):
-            return targets, options
-        return targets, lto.for_targets(rest, targets)
+    def expand_response_files(
+        self, flags: Sequence[str], cwd: Path
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return nvcc.expand_response_files(flags, cwd)
 
-    def _recipe(self, toolkit: Toolkit, compiler: HostCompiler, words: list[str]) -> Recipe | None:
-        key = (toolkit.nvcc, compiler.program.path, *words)
-        if key not in self._recipes:
-            action = [] if {"-c", "-dc", "--device-c"} & set(words) else ["-c"]
-            try:
-                listing = dry_run(toolkit.nvcc, compiler.program.path, [*words, *action])
-                self._recipes[key] = read_recipe(listing, self._context.machine.store)
-            except NvccRefused as refusal:
-                raise UsageError(str(refusal), "correct the nvcc flags") from None
-            except UnknownLayout as unknown:
-                self._context.note(f"running plain nvcc, which is slower: {unknown}")
-                self._recipes[key] = None
-        return self._recipes[key]
+    def toolkit_facts(self, plan: Plan) -> ToolkitFacts:
+        assert isinstance(plan.toolkit, CudaToolkit)
+        return ToolkitFacts(plan.toolkit.release, install_hint(plan.toolkit.release))
 
-    def _setup(
-        self, extension: Extension, source: Source, toolkit: Toolkit, default: HostCompiler
-    ) -> _Setup:
-        flags = (*extension.settings.device_flags, *source.flags)
-        options = nvcc_options(self._context, extension, flags, default)
-        compiler = choose_host(self._context, toolkit, options, default)
-        options = [option for option in options if option.name != "-ccbin"]
-        targets, options = self._targets(extension, source, options, toolkit)
-        host_flags = values(options, "-Xcompiler")
-        untracked = untracked_flag(host_flags) or next(
-            (option.name for option in options if _UNTRACKED.match(option.name)), None
-        )
-        words, texts = with_holes(options)
-        refuse_hazard(shell_hazard(o for o in options if o.value is None or o.value not in texts))
-        recipe = None
-        if untracked:
-            self._context.note(f"running plain nvcc, uncached, because of {untracked}")
-        elif not needs_source(host_flags) and "-include" not in host_flags:
-            recipe = self._recipe(toolkit, compiler, words)
-        return _Setup(options, targets, compiler, recipe, texts, not untracked)
-
-    def _module_id(self, extension: Extension, source: Source, setup: _Setup) -> str:
-        path = self._context.relative(source.path)
-        # Objects built one by one have no extension to tell them apart, only their macros.
-        macros = values(setup.options, "-D") if extension.emit == "obj" else []
-        return module_id(path, fingerprint(extension.name, path, macros, source.flags))
-
-    def _plan_kernels(self, extension: Extension, toolkit: Toolkit, default: HostCompiler) -> Plan:
-        context, kind, source = self._context, extension.emit, extension.sources[0]
-        setup = self._setup(extension, source, toolkit, default)
-        contents = kernels.Contents(f"CUDA {toolkit.release}", kernels.register_cap(setup.options))
-        nvcc = partial(NvccUnit, context, extension, source, toolkit, setup.compiler)
-        plain = nvcc(setup.options, setup.cacheable, "-fatbin" if kind == "fatbin" else "-cubin")
-        unit: Unit
-        if setup.recipe:
-            identity = self._module_id(extension, source, setup)
-            parts = (setup.compiler, setup.recipe, setup.texts, identity, False, plain)
-            unit = kernels.SplitKernels(
-                kernels.DeviceHalf(context, extension.name, *parts, kind, contents)
-            )
-        else:
-            plain.check()
-            rest = [option for option in setup.options if option.name not in ARCH_OPTIONS]
-            virtual = {f"compute_{arch}" for arch, _ in setup.targets.pairs}
-            as_ptx = {
-                arch: nvcc([*rest, Option("-arch", arch)], setup.cacheable, "-ptx")
-                for arch in sorted(virtual)
-            }
-            unit = kernels.PlainKernels(as_ptx, plain, kind, contents)
-        targets = setup.targets.codes
-        return kernels.KernelPlan(
-            extension, [unit], kernels.only_output, targets, contents=contents
-        )
-
-    def _unit(self, extension: Extension, source: Source, toolkit: Toolkit, setup: _Setup) -> Unit:
-        context = self._context
-        plain = NvccUnit(
-            context, extension, source, toolkit, setup.compiler, setup.options, setup.cacheable
-        )
-        if setup.recipe is None:
-            plain.check()
-            return plain
-        identity = self._module_id(extension, source, setup)
-        apart = extension.emit != "obj" and not is_relocatable(setup.options)
-        return SplitUnit(
-            context,
-            extension.name,
-            setup.compiler,
-            setup.recipe,
-            setup.texts,
-            identity,
-            apart,
-            plain,
-        )
-
-    def plan(self, extension: Extension) -> Plan:
-        context = self._context
-        if extension.emit in kernels.KINDS:
-            kernels.check_sources(extension)
-        elif extension.emit not in ("shared", "obj", "executable"):
-            raise UsageError(f"the CUDA back end cannot emit {extension.emit}")
+    def plan(self, extension: Extension, context: Context) -> Plan:
+        if extension.is_kernel_file:
+            device_file.check_sources(extension)
         compiler = host_compiler(context, extension)
-        toolkit = self.toolkit(extension, compiler)
-        extension = self._with_toolkit(extension, toolkit)
-        if extension.emit in kernels.KINDS:
-            return self._plan_kernels(extension, toolkit, compiler)
-        setups: dict[Source, _Setup] = {}
+        torch = context.machine.torch_for(extension.binding)
+        toolkit = self.find_toolkit(context.machine, torch, compiler)
+        context.decide("toolkit", str(toolkit), toolkit.reason)
+        if torch and torch.cuda and torch.cuda != toolkit.release:
+            context.note(f"torch was built with CUDA {torch.cuda}; {toolkit.release} fits it")
+        extension, context = _with_toolkit(extension, context, toolkit)
+        if extension.is_kernel_file:
+            return self._plan_kernel_file(extension, context, toolkit, compiler)
+        return self._plan_linked(extension, context, toolkit, compiler)
+
+    def _plan_kernel_file(
+        self, extension: Extension, context: Context, toolkit: CudaToolkit, compiler: HostCompiler
+    ) -> Plan:
+        (source,) = extension.sources
+        setup = make_setup(context, extension, source, toolkit, compiler)
+        return Plan(
+            extension=extension,
+            context=context,
+            backend=self.name,
+            compiler=compiler,
+            toolkit=toolkit,
+            targets=setup.targets.for_plan(),
+            units=[device_file.kernel_unit(setup, source)],
+            combine=only_object,
+            max_registers=device_file.register_cap(setup.options),
+        )
+
+    def _plan_linked(
+        self, extension: Extension, context: Context, toolkit: CudaToolkit, compiler: HostCompiler
+    ) -> Plan:
+        setups: dict[Source, Setup] = {}
         units = []
         for source in extension.sources:
             if source.language != "cuda":
                 units.append(host_unit(context, extension, source, compiler))
                 continue
+            # Sources that differ only in their path share a setup, unless a note has to name one.
             alike = source if source.archs or source.min_arch else replace(source, path="")
             if alike not in setups:
-                setups[alike] = self._setup(extension, source, toolkit, compiler)
-            units.append(self._unit(extension, source, toolkit, setups[alike]))
-        pairs = dict.fromkeys(pair for setup in setups.values() for pair in setup.targets.pairs)
-        targets = Targets(tuple(pairs), "")
+                setups[alike] = make_setup(context, extension, source, toolkit, compiler)
+            units.append(_unit(setups[alike], source))
+        targets = merged([setup.targets.for_plan() for setup in setups.values()])
         relocatable = [setup for setup in setups.values() if is_relocatable(setup.options)]
         device_link = None
         if extension.emit != "obj" and (relocatable or extension.settings.device_link_flags):
@@ -277,4 +141,76 @@ class CudaBackend:
                 objects.append((await engine.run(device_link(objects)))[OBJECT])
             return await linker.link(engine, objects)
 
-        return Plan(extension, units, combine, targets.codes)
+        return Plan(
+            extension=extension,
+            context=context,
+            backend=self.name,
+            compiler=compiler,
+            toolkit=toolkit,
+            targets=targets,
+            units=units,
+            combine=combine,
+            link_inputs=linker.inputs(),
+        )
+
+
+def _unit(setup: Setup, source: Source) -> Unit:
+    if setup.recipe:
+        return SplitUnit(setup, source)
+    plain = setup.plain_nvcc(source)
+    plain.check()
+    return plain
+
+
+def _wheel_folders(python: Python, toolkit: CudaToolkit) -> list[tuple[str, str]]:
+    """The folders of NVIDIA's wheels for this toolkit, each with the site-packages that holds it.
+
+    From CUDA 13 on the wheels share `nvidia/cu13`. Before, each had one, such as `nvidia/cublas`.
+    """
+    major = toolkit.version[0]
+    found = []
+    for site in python.search_path:
+        for folder in sorted(glob.glob(f"{glob.escape(site)}/nvidia/[cn]*")):
+            name = os.path.basename(folder)
+            is_shared = name.removeprefix("cu").isdecimal()
+            if name == f"cu{major}" or (major < 13 and not is_shared):
+                found.append((folder, site))
+    return found
+
+
+def _with_toolkit(
+    extension: Extension, context: Context, toolkit: CudaToolkit
+) -> tuple[Extension, Context]:
+    """Add the toolkit, and the wheels that hold the libraries which it lacks."""
+    settings = extension.settings
+    wheels = dict(_wheel_folders(context.machine.python, toolkit))
+    headers = [folder for folder in toolkit.include_dirs if folder != "/usr/include"]
+    lacking = [] if toolkit.find_header("cusparse.h") else [f"{w}/include" for w in wheels]
+    # A wheel's copy comes first: it is the one that will be there at run time.
+    folders = [*(f"{folder}/lib" for folder in wheels), *toolkit.library_dirs]
+    if extension.install_dir is None:
+        folders.sort(key=lambda folder: folder not in toolkit.library_dirs)
+    ordinary, system = headers[:1], headers[1:]
+    if load := extension.torch_load:
+        ordinary, system = [], [*headers, *load.cuda_include_dirs]
+        folders = [*load.cuda_library_dirs, *folders]
+    settings = replace(
+        settings,
+        include_dirs=tuple(dict.fromkeys([*settings.include_dirs, *ordinary])),
+        system_include_dirs=(
+            *settings.system_include_dirs,
+            *system,
+            *filter(os.path.isdir, lacking),
+        ),
+        libraries=(*settings.libraries, *_RUNTIME[settings.cudart]),
+        library_dirs=tuple(
+            dict.fromkeys([*settings.library_dirs, *filter(os.path.isdir, folders)])
+        ),
+    )
+    labels = dict.fromkeys(wheels.values(), "site-packages")
+    if not toolkit.root.is_relative_to("/usr"):
+        labels[str(toolkit.root)] = "cuda"
+    return replace(extension, settings=settings), context.with_installed(labels, headers)
+
+
+BACKEND = CudaBackend()

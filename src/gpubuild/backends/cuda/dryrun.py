@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpubuild.environment import Environment
 from gpubuild.machine.command import ask
 
 SOURCE = "unit.cu"
@@ -21,6 +22,8 @@ class NvccRefused(Exception):
 
 @dataclass(frozen=True)
 class Listing:
+    """The variables that nvcc would set, and the shell commands that it would run."""
+
     variables: dict[str, str]
     commands: list[str]
 
@@ -35,7 +38,9 @@ def parse_listing(text: str) -> Listing:
     return listing
 
 
-def dry_run(nvcc: str, host_compiler: str, flags: Sequence[str]) -> Listing:
+def dry_run(
+    nvcc: str, host_compiler: str, flags: Sequence[str], environment: Environment
+) -> Listing:
     """What nvcc would run to compile an empty SOURCE. `flags` must hold no text of a user's."""
     with tempfile.TemporaryDirectory(prefix="gpubuild-") as folder:
         Path(folder, SOURCE).touch()
@@ -45,7 +50,8 @@ def dry_run(nvcc: str, host_compiler: str, flags: Sequence[str]) -> Listing:
             link.symlink_to(host_compiler)
             host_compiler = f"./{link.name}"
         argv = [nvcc, "--dryrun", "-ccbin", host_compiler, *flags, SOURCE]
-        answer = ask(argv, cwd=folder, env={**dict.fromkeys(FLAG_VARIABLES), "TMPDIR": os.curdir})
+        changes = {**dict.fromkeys(FLAG_VARIABLES), "TMPDIR": os.curdir}
+        answer = ask(argv, environment.with_variables(changes), folder)
     text = answer.stderr + answer.stdout
     if answer.returncode:
         said = [line for line in text.splitlines() if not line.startswith("#$")]

@@ -6,33 +6,36 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from gpubuild.backends.base import Context
-from gpubuild.backends.cuda.toolkit import Toolkit
+from gpubuild.backends.context import Context
+from gpubuild.backends.cuda.toolkit import CudaToolkit
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 from gpubuild.flags.nvcc import Option, values
-from gpubuild.machine.compiler import HostCompiler, command_from, installed_compilers
+from gpubuild.machine.compiler import HostCompiler, installed_compilers
 
-ALLOW_UNSUPPORTED = ("-allow-unsupported-compiler", "--allow-unsupported-compiler")
+ALLOW_UNSUPPORTED = Option("-allow-unsupported-compiler")
 
 
-def _named(options: Sequence[Option]) -> tuple[str, ...]:
+def _named(options: Sequence[Option], environment: Environment) -> tuple[str, ...]:
+    """The compiler that the user named for nvcc, which takes its folder as well as its path."""
     named = tuple(values(options, "-ccbin")[-1:])
-    named = named or command_from("NVCC_CCBIN") or command_from("CUDAHOSTCXX")
+    named = named or environment.command("NVCC_CCBIN") or environment.command("CUDAHOSTCXX")
     return (os.path.join(named[0], "g++"),) if named and os.path.isdir(named[0]) else named
 
 
 def choose_host(
-    context: Context, toolkit: Toolkit, options: Sequence[Option], default: HostCompiler
+    context: Context, toolkit: CudaToolkit, options: Sequence[Option], default: HostCompiler
 ) -> HostCompiler:
-    named = _named(options)
+    """The named or default compiler if the toolkit accepts it, and else the newest that it does."""
+    named = _named(options, context.environment)
     first = context.machine.host(named) if named else default
-    if toolkit.accepts(first) or any(option.name in ALLOW_UNSUPPORTED for option in options):
+    if toolkit.accepts(first) or ALLOW_UNSUPPORTED in options:
         return first
     limit = (
         f"CUDA {toolkit.release} accepts {first.family} up to {toolkit.newest_host(first.family)}"
     )
     fitting = []
-    for path in installed_compilers(str(toolkit.root / "bin")):
+    for path in installed_compilers(context.environment, str(toolkit.root / "bin")):
         with contextlib.suppress(ToolchainError):
             other = context.machine.host([path])
             if toolkit.accepts(other) and other.processor == first.processor:

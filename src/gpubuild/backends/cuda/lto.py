@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpubuild.backends.cuda.targets import Targets
-from gpubuild.backends.cuda.toolkit import Toolkit
+from gpubuild.backends.cuda.targets import CudaTargets
+from gpubuild.backends.cuda.toolkit import CudaToolkit
 from gpubuild.flags.nvcc import TARGET_OPTIONS, Option
 
 _SWITCHES = ("-dlto", "-lto")
@@ -23,7 +23,7 @@ def is_wanted(options: Sequence[Option]) -> bool:
     return has_switch(options) or any("lto_" in code for code in codes)
 
 
-def for_targets(options: Sequence[Option], targets: Targets) -> list[Option]:
+def for_targets(options: Sequence[Option], targets: CudaTargets) -> list[Option]:
     """`options`, which name no target, with LTO code for `targets` in place of machine code."""
     pairs = dict.fromkeys((arch, code.replace("sm_", "lto_")) for arch, code in targets.pairs)
     kept = [option for option in options if option.name not in _SWITCHES]
@@ -31,7 +31,7 @@ def for_targets(options: Sequence[Option], targets: Targets) -> list[Option]:
     return [*kept, Option("-rdc", "true"), *replace(targets, pairs=tuple(pairs)).options()]
 
 
-def misplaced_libnvvm(toolkit: Toolkit) -> str | None:
+def misplaced_libnvvm(toolkit: CudaToolkit) -> str | None:
     """NVIDIA's wheels keep it with the other libraries, so their own nvcc cannot link LTO code."""
     if (toolkit.root / _LIBNVVM).exists():
         return None
@@ -39,7 +39,7 @@ def misplaced_libnvvm(toolkit: Toolkit) -> str | None:
     return min(map(str, found), default=None)
 
 
-def lend_libnvvm(toolkit: Toolkit, library: str) -> tuple[list[tuple[str, ...]], list[Option]]:
+def lend_libnvvm(toolkit: CudaToolkit, library: str) -> tuple[list[tuple[str, ...]], list[Option]]:
     """Commands that link `library` into a step's folder, and the options that send nvlink there.
 
     nvcc takes that folder from its profile, so the options replace the profile. PATH must then

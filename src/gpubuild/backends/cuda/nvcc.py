@@ -1,41 +1,38 @@
-"""The two jobs left to nvcc itself. It uses a shell, so each is checked for text that would run."""
+"""A source compiled by nvcc itself. It uses a shell, so text that would run there is refused."""
 
 from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
-from gpubuild.backends.base import Compiled, Context, Unit
-from gpubuild.backends.cuda import lto
-from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
-from gpubuild.backends.cuda.flags import nvcc_options
-from gpubuild.backends.cuda.targets import ARCH_OPTIONS, Targets
-from gpubuild.backends.cuda.toolkit import Toolkit
+from gpubuild.backends.context import Context
+from gpubuild.backends.cuda.toolkit import CudaToolkit
 from gpubuild.backends.host import flags as hostflags
-from gpubuild.backends.host.link import find_library
-from gpubuild.backends.host.units import OBJECT, CommandUnit
-from gpubuild.engine import Blob, Engine, Program, Step
+from gpubuild.backends.host.units import CommandUnit
+from gpubuild.backends.plan import Compiled, Unit
+from gpubuild.engine import Engine, Program
 from gpubuild.flags.nvcc import Option, refuse_hazard, shell_hazard, spell, values
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.machine.identity import identify
-from gpubuild.model import Extension, Settings, Source
-from gpubuild.model.archs import capability
+from gpubuild.model import Extension, Source
 
 _PARTS = ("nvcc", "cudafe++", "ptxas", "fatbinary", "nvlink", "../nvvm/bin/cicc", "nvcc.profile")
-# They are already folded into the options.
-_NO_FLAG_VARIABLES = dict.fromkeys(FLAG_VARIABLES[:2], "")
+# Their flags are among the options already, and nvcc must not add them again.
+NO_FLAG_VARIABLES = {"NVCC_PREPEND_FLAGS": "", "NVCC_APPEND_FLAGS": ""}
 
 
-def _program(context: Context, toolkit: Toolkit, compiler: HostCompiler) -> Program:
+def nvcc_program(context: Context, toolkit: CudaToolkit, compiler: HostCompiler) -> Program:
+    """nvcc, with an identity that covers every program that it starts."""
     parts = [toolkit.nvcc, *(str(toolkit.root / "bin" / part) for part in _PARTS)]
     return Program(
         toolkit.nvcc, identify(context.machine.store, *parts) + compiler.program.identity
     )
 
 
-def _paths(*paths: object) -> list[Option]:
+def as_path_options(*paths: object) -> list[Option]:
+    """Paths that nvcc puts into its shell commands, in the form that `shell_hazard` checks."""
     return [Option("-I", str(path)) for path in paths]
 
 
@@ -47,7 +44,7 @@ class NvccUnit(Unit):
         context: Context,
         extension: Extension,
         source: Source,
-        toolkit: Toolkit,
+        toolkit: CudaToolkit,
         compiler: HostCompiler,
         options: Sequence[Option],
         cacheable: bool,
@@ -66,8 +63,11 @@ class NvccUnit(Unit):
         self.command = (toolkit.nvcc, *self._flags, action, context.relative(source.path))
 
     def check(self) -> None:
+        """Raise if nvcc's shell would run part of a flag or a path."""
         source = self._context.root / self.source.path
-        paths = _paths(source, os.path.realpath(source), self._toolkit.root, tempfile.gettempdir())
+        paths = as_path_options(
+            source, os.path.realpath(source), self._toolkit.root, tempfile.gettempdir()
+        )
         refuse_hazard(shell_hazard([*self._options, *paths]))
 
     @cached_property
@@ -76,79 +76,21 @@ class NvccUnit(Unit):
         given = [*values(self._options, "-I"), *values(self._options, "-isystem")]
         host_flags = values(self._options, "-Xcompiler")
         searched = [*given, *hostflags.search_dirs(host_flags, self._compiler)]
-        tied_to_folder = {"-G", "-lineinfo", "--generate-line-info", "--device-debug"} & {
-            *self._flags
-        }
+        # Line information names the folder, so the folder has to be in the key.
+        tied_to_folder = Option("-G") in self._options or Option("-lineinfo") in self._options
         env = {"GPUBUILD_FOLDER": str(self._context.root)} if tied_to_folder else {}
         return CommandUnit(
             self._context,
             self._extension,
             self.source,
-            _program(self._context, self._toolkit, self._compiler),
+            nvcc_program(self._context, self._toolkit, self._compiler),
             self._flags,
             searched,
             tool="nvcc",
             action=self._action,
             cacheable=self._cacheable and "native" not in " ".join(host_flags),
-            env=_NO_FLAG_VARIABLES | env,
+            env=NO_FLAG_VARIABLES | env,
         )
 
     async def compile(self, engine: Engine) -> Compiled:
         return await self._unit.compile(engine)
-
-
-def device_link_step(
-    context: Context,
-    extension: Extension,
-    toolkit: Toolkit,
-    compiler: HostCompiler,
-    targets: Targets,
-    with_lto: bool = False,
-) -> Callable[[Sequence[Blob]], Step]:
-    """Given the objects, the step that links their relocatable device code."""
-    settings, root = extension.settings, context.root
-    bare = Extension(extension.name, extension.output, (), settings=Settings())
-    options = nvcc_options(context, bare, settings.device_link_flags, compiler)
-    dropped = (*ARCH_OPTIONS, "-ccbin", "-L", "-dlink", "--device-link")
-    folders = [str(root / each) for each in (*values(options, "-L"), *settings.library_dirs)]
-    named = [
-        *values(options, "-l"),
-        *(o.name[2:] for o in options if o.name[:2] == "-l" and not o.value),
-    ]
-    options = [option for option in options if option.name not in dropped]
-    # Device code in a static library, such as cuFFT's callbacks, is linked here too.
-    found = [find_library(n, folders, root) or root / n for n in (*settings.libraries, *named)]
-    files = [*found, *(root / path for path in settings.objects)]
-    archives = [str(p) for p in dict.fromkeys(files) if p.suffix in (".a", ".o") and p.is_file()]
-    real = {code.partition("_")[2] for code in targets.codes if not code.startswith("compute")}
-    linked = sorted(real or targets.of_kind("compute"), key=capability)
-    options += Targets(tuple((arch, f"sm_{arch}") for arch in linked), "").options()
-    if with_lto and not lto.has_switch(options):
-        options.append(Option("-dlto"))
-    options += [Option("-ccbin", compiler.program.path), *(Option("-L", each) for each in folders)]
-    libnvvm = lto.misplaced_libnvvm(toolkit) if lto.has_switch(options) else None
-    preparation, lending = lto.lend_libnvvm(toolkit, libnvvm) if libnvvm else ([], [])
-    options += lending
-    env = _NO_FLAG_VARIABLES | ({"PATH": toolkit.tool_path} if libnvvm else {})
-    libraries = [*archives, *filter(None, [libnvvm])]
-    refuse_hazard(shell_hazard([*options, *_paths(toolkit.root, *archives)]))
-    program = _program(context, toolkit, compiler)
-
-    def step(objects: Sequence[Blob]) -> Step:
-        inputs = {f"{index}.o": blob for index, blob in enumerate(objects)}
-        # --keep gives the temporary files fixed names, and the object records one.
-        words = ["-dlink", "--keep", *spell(options), *inputs, *archives, "-o", OBJECT]
-        return Step(
-            "device link",
-            (*preparation, (program, *words)),
-            (OBJECT,),
-            inputs,
-            env=env,
-            facts={path: identify(context.machine.store, path) for path in libraries},
-            local_only=True,
-            memory_mb=1000,
-            owner=extension.name,
-            source=extension.output.name,
-        )
-
-    return step

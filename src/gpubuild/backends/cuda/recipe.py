@@ -125,7 +125,7 @@ def fill_holes(words: Sequence[str], texts: Sequence[str]) -> tuple[str, ...]:
 def _program(name: str, listing: Listing, store: Store) -> Program:
     variables = listing.variables
     spelled = re.sub(r"^\$(\w+)", lambda match: variables.get(match[1], match[0]), name)
-    found = shutil.which(spelled, path=variables.get("PATH"))
+    found = shutil.which(spelled, path=variables.get("PATH", ""))  # noqa: TID251
     if found is None:
         raise UnknownLayout(f"{spelled} was not found")
     parts = [os.path.normpath(found)]

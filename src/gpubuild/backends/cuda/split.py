@@ -2,19 +2,19 @@
 
 preprocess -> cudafe++ ----------------> preprocess -> compile
 preprocess -> cicc (last arch: stub) --^
-preprocess -> cicc -> ptxas -----------> fatbinary -> assemble
+preprocess -> cicc -> ptxas -----------> fatbinary -> embed
 """
 
 from __future__ import annotations
 
 import asyncio
 import os
-import re
 from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from gpubuild.backends.base import Compiled, Text
-from gpubuild.backends.cuda.device import FATBIN, STUB, DeviceSteps, Image
+from gpubuild.backends.cuda.device import FATBIN, STUB, DeviceImage, DeviceSteps
+from gpubuild.backends.cuda.flags import is_relocatable
+from gpubuild.backends.cuda.setup import Setup
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.preprocess import (
     DEPFILE_FLAGS,
@@ -24,10 +24,12 @@ from gpubuild.backends.host.preprocess import (
     relocation,
 )
 from gpubuild.backends.host.units import OBJECT, compile_step
+from gpubuild.backends.plan import Compiled, Text, TextFilter, TextUnit
 from gpubuild.engine import Blob, Engine, Program, Result, Step, gather
 from gpubuild.flags.host import (
     grouped,
 )
+from gpubuild.model import Source
 
 _HOST_CODE = "unit.cpp"
 
@@ -40,40 +42,70 @@ extern "C" __attribute__((visibility("hidden"))) const __fatBinC_Wrapper_t {symb
 _FATBIN_DEFINITION = _FATBIN_REFERENCE + '#define static\n#include "unit.fatbin.c"\n'
 
 
-@dataclass(eq=False)
-class SplitUnit(DeviceSteps):
-    """Adds the host half, and runs both."""
+class SplitUnit(TextUnit):
+    """Runs the device steps, and compiles the host code that launches their kernels."""
+
+    def __init__(self, setup: Setup, source: Source) -> None:
+        self._setup = setup
+        self._device = DeviceSteps(setup, source)
+        self._recipe = self._device.recipe
+        self._plain = setup.plain_nvcc(source)
+        self.source = source
+        self.command = self._plain.command
+        # The device link, and a caller who asked for one object, need the fatbin beside its stubs.
+        self._fatbin_apart = setup.extension.emit != "obj" and not is_relocatable(setup.options)
+
+    async def preprocess(self, engine: Engine, text_filter: TextFilter | None) -> Text:
+        return await self._device.preprocess(engine, text_filter, with_host=True)
+
+    async def device_code(self, engine: Engine, text: Text) -> Mapping[str, Blob]:
+        return await self._device.device_code(engine, text)
 
     @property
     def _symbol(self) -> str:
-        return f"__gpubuild_fatbin{self.module_id}"
+        return f"__gpubuild_fatbin{self._device.module_id}"
 
     async def _host_text(self, engine: Engine, inputs: Mapping[str, Blob], part: str) -> Blob:
         """Resolve the few includes of generated code, so that its compile needs no other file."""
-        groups = grouped(self.recipe.host_compile)
+        groups = grouped(self._recipe.host_compile)
         without_user_text = [w for g in groups if "gpubuild_hole" not in g[-1] for w in g]
-        flags = [*self._host_flags(without_user_text), "-fno-working-directory"]
-        labels = {} if self._real_paths else installed_labels(self.context, flags)
+        flags = [*self._setup.host_flags(without_user_text), "-fno-working-directory"]
+        labels = {} if self._device.real_paths else installed_labels(self._setup.context, flags)
         command: tuple[str | Program, ...]
-        command = (self.compiler.program, *flags, *DEPFILE_FLAGS, "-E", _HOST_CODE, "-o", TEXT)
+        command = (
+            self._setup.compiler.program,
+            *flags,
+            *DEPFILE_FLAGS,
+            "-E",
+            _HOST_CODE,
+            "-o",
+            TEXT,
+        )
         step = Step(
             "preprocess",
             (command, *relocation(TEXT, labels)),
             (TEXT,),
             inputs,
-            env=hostflags.keyed_environment(),
-            search_dirs=tuple(filter(os.path.isabs, hostflags.search_dirs(flags, self.compiler))),
+            env=hostflags.keyed_variables(self._setup.context.environment),
+            search_dirs=tuple(
+                filter(os.path.isabs, hostflags.search_dirs(flags, self._setup.compiler))
+            ),
             priority=100,
-            owner=self.owner,
-            source=self._path,
+            owner=self._device.owner,
+            source=self._device.path,
             arch=part,
         )
         return (await engine.run(step))[TEXT]
 
     def _compile_step(self, text: Blob, as_assembly: bool = False) -> Step:
-        flags = self._host_flags(self.recipe.host_compile)
+        flags = self._setup.host_flags(self._recipe.host_compile)
         return compile_step(
-            self.compiler, flags, text, owner=self.owner, source=self._path, as_assembly=as_assembly
+            self._setup.compiler,
+            flags,
+            text,
+            owner=self._device.owner,
+            source=self._device.path,
+            as_assembly=as_assembly,
         )
 
     async def _host(
@@ -81,11 +113,12 @@ class SplitUnit(DeviceSteps):
         engine: Engine,
         text: Text,
         stub: Awaitable[Result],
-        fatbin: Awaitable[tuple[Blob, list[Image]]] | None,
+        fatbin: Awaitable[tuple[Blob, list[DeviceImage]]] | None,
         as_assembly: bool = False,
     ) -> tuple[Blob, str]:
+        """The host object and its warnings. With no `fatbin` it only refers to one."""
         host_view = text.views["host"][TEXT]
-        step = self._front_end_step(engine, self.recipe.cudafe, host_view, [_HOST_CODE], 4)
+        step = self._device.front_end_step(engine, self._recipe.cudafe, host_view, [_HOST_CODE], 4)
         front = await engine.run(step)
         inputs = {_HOST_CODE: front[_HOST_CODE], STUB: (await asyncio.shield(stub))[STUB]}
         reference = _FATBIN_REFERENCE.format(symbol=self._symbol).encode()
@@ -98,7 +131,7 @@ class SplitUnit(DeviceSteps):
         return result[OBJECT], front.log + result.log
 
     async def _fatbin_object(
-        self, engine: Engine, fatbin: Awaitable[tuple[Blob, list[Image]]]
+        self, engine: Engine, fatbin: Awaitable[tuple[Blob, list[DeviceImage]]]
     ) -> tuple[Blob, str]:
         definition = engine.store.put(_FATBIN_DEFINITION.format(symbol=self._symbol).encode())
         inputs = {_HOST_CODE: definition, FATBIN: (await asyncio.shield(fatbin))[0]}
@@ -108,15 +141,15 @@ class SplitUnit(DeviceSteps):
 
     async def compile_text(self, engine: Engine, text: Text) -> Compiled:
         if embeds_files(engine, text.views["host"]):
-            return await self.plain.compile(engine)
+            return await self._plain.compile(engine)
         # Chains shield the tasks that they share, or one's failure would read as a cancellation.
-        devices = self.recipe.devices
-        ciccs = {d.arch: asyncio.ensure_future(self._cicc(engine, text, d)) for d in devices}
-        passes = [self._images(engine, device, ciccs[device.arch]) for device in devices]
-        fatbin = asyncio.ensure_future(self._fatbin(engine, passes))
-        stub = ciccs[self.recipe.stub_maker.arch]
-        chains = [self._host(engine, text, stub, None if self.fatbin_apart else fatbin)]
-        if self.fatbin_apart:
+        devices = self._recipe.devices
+        ciccs = {d.arch: asyncio.ensure_future(self._device.cicc(engine, text, d)) for d in devices}
+        passes = [self._device.images(engine, device, ciccs[device.arch]) for device in devices]
+        fatbin = asyncio.ensure_future(self._device.fatbin(engine, passes))
+        stub = ciccs[self._recipe.stub_maker.arch]
+        chains = [self._host(engine, text, stub, None if self._fatbin_apart else fatbin)]
+        if self._fatbin_apart:
             chains.append(self._fatbin_object(engine, fatbin))
         objects = [asyncio.ensure_future(chain) for chain in chains]
         await gather([*ciccs.values(), fatbin, *objects])
@@ -133,12 +166,6 @@ class SplitUnit(DeviceSteps):
         )
 
     async def host_assembly(self, engine: Engine, text: Text) -> Blob:
-        stub = await self._cicc(engine, text, self.recipe.stub_maker)
+        stub = await self._device.cicc(engine, text, self._recipe.stub_maker)
         ready = asyncio.sleep(0, stub)
         return (await self._host(engine, text, ready, None, as_assembly=True))[0]
-
-
-def module_id(source: str, identity: str) -> str:
-    """An id in nvcc's own pattern. It keeps the internal names of two objects apart."""
-    name = re.sub(r"\W", "_", os.path.basename(source), flags=re.ASCII)
-    return f"_{identity[:8]}_{len(name)}_{name}_{identity[8:16]}"

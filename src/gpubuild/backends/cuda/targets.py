@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import platform
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from gpubuild.backends.cuda.toolkit import Toolkit
+from packaging.version import Version
+
+from gpubuild.backends.context import Context
+from gpubuild.backends.cuda.toolkit import CudaToolkit
+from gpubuild.backends.targets import ArchList, Origin, TargetChooser, Targets
 from gpubuild.errors import UsageError
-from gpubuild.flags.nvcc import Option, values
-from gpubuild.machine.nvidia_gpus import Device, visible_devices
-from gpubuild.model.archs import KEYWORDS, Archs, capability, ordered, parse_archs, runs_on
+from gpubuild.flags.nvcc import Option, named_targets
+from gpubuild.model.archs import Archs, capability, ordered, parse_archs, runs_on
 
 VARIABLES = ("TORCH_CUDA_ARCH_LIST", "CUDA_ARCHITECTURES", "CUDAARCHS", "CUDA_COMPUTE_CAP")
-ARCH_OPTIONS = ("-gencode", "-arch", "-code")
 
 # The first release that has each capability, and the last release for those that were removed.
 _FIRST = {80: "11.0", 86: "11.1", 87: "11.4", 88: "13.0", 89: "11.8", 90: "11.8", 100: "12.8"}
@@ -26,14 +26,15 @@ _LAST = dict.fromkeys((35, 37), "11.8") | dict.fromkeys(
 _ARM_ONLY = (53, 62, 72, 87, 88, 101, 110)
 
 
-@dataclass(frozen=True)
-class Targets:
-    """Pairs of a virtual architecture and the code made from it, as ("80", "sm_86")."""
+Pair = tuple[str, str]  # a virtual architecture and the code made from it, as ("80", "sm_86")
 
-    pairs: tuple[tuple[str, str], ...]
-    source: str
-    # Set for a list that is meant to cover every GPU of this toolkit.
-    portable_for: Toolkit | None = field(default=None, compare=False)
+
+@dataclass(frozen=True)
+class CudaTargets:
+    pairs: tuple[Pair, ...]
+    origin: Origin
+    reason: str
+    is_portable: bool = False  # the list is meant to cover every GPU that the toolkit knows
 
     def __str__(self) -> str:
         return " ".join(self.codes)
@@ -43,36 +44,45 @@ class Targets:
         return tuple(dict.fromkeys(code for _, code in self.pairs))
 
     def of_kind(self, kind: str) -> tuple[str, ...]:
+        """The architectures that get code of the kind `sm`, `compute` or `lto`."""
         return ordered(_arch(code) for code in self.codes if code.startswith(kind))
 
     def options(self) -> list[Option]:
-        return [Option("-gencode", f"arch=compute_{arch},code={code}") for arch, code in self.pairs]
+        return gencode_options(self.pairs)
+
+    def for_plan(self) -> Targets:
+        return Targets(self.codes, self.origin, self.reason)
+
+
+def gencode_options(pairs: Iterable[Pair]) -> list[Option]:
+    return [Option("-gencode", f"arch=compute_{arch},code={code}") for arch, code in pairs]
 
 
 def _arch(code: str) -> str:
+    """`90a` for `sm_90a`."""
     return code.partition("_")[2]
 
 
-def _targets(sass: Sequence[str], ptx: Sequence[str], source: str) -> Targets:
+def _pairs(sass: Iterable[str], ptx: Iterable[str]) -> tuple[Pair, ...]:
     pairs = {(a, f"sm_{a}") for a in sass} | {(a, f"compute_{a}") for a in ptx}
-    # torch's order, which decides whose stub the host code gets.
-    return Targets(tuple(sorted(pairs, key=lambda pair: f"{pair[0]},{pair[1]}")), source)
+    # This is torch's order, which decides whose stub the host code gets.
+    return tuple(sorted(pairs, key=",".join))
 
 
-def _supports(toolkit: Toolkit, arch: str) -> bool:
+def _supports(toolkit: CudaToolkit, arch: str) -> bool:
     number = capability(arch)
     suffix_exists = {"a": number >= 90, "f": number >= 100 and toolkit.version >= (12, 9)}
     return number in toolkit.capabilities and suffix_exists.get(arch[-1], True)
 
 
-def _unsupported(toolkit: Toolkit, archs: Sequence[str], origin: str) -> UsageError:
+def _unsupported(toolkit: CudaToolkit, archs: Sequence[str], origin: str) -> UsageError:
     fixes = [f"choose from {' '.join(map(str, toolkit.capabilities))}"]
     for arch in archs:
         number = capability(arch)
-        if number in _LAST and toolkit.release > _LAST[number]:
+        if number in _LAST and Version(toolkit.release) > Version(_LAST[number]):
             fixes.append(f"for sm_{arch} use CUDA {_LAST[number]}, the last release that has it")
         elif number in _FIRST and (number not in toolkit.capabilities or number >= 100):
-            first = max(_FIRST[number], "12.9") if arch[-1] == "f" else _FIRST[number]
+            first = max(_FIRST[number], "12.9", key=Version) if arch[-1] == "f" else _FIRST[number]
             fixes.append(f"for sm_{arch} use CUDA {first} or later")
     names = ", ".join(f"sm_{arch}" for arch in archs)
     return UsageError(
@@ -80,11 +90,11 @@ def _unsupported(toolkit: Toolkit, archs: Sequence[str], origin: str) -> UsageEr
     )
 
 
-def _covers(sass: Sequence[int], gpu: int, toolkit: Toolkit) -> bool:
+def _covers(sass: Sequence[int], gpu: int, toolkit: CudaToolkit) -> bool:
     return any(runs_on(f"sm_{number}", gpu, toolkit.version) for number in sass)
 
 
-def _fewest_covering(gpus: Sequence[int], toolkit: Toolkit) -> list[int]:
+def _fewest_covering(gpus: Sequence[int], toolkit: CudaToolkit) -> list[int]:
     """The machine code that serves all these capabilities, which are in ascending order."""
     sass: list[int] = []
     for gpu in gpus:
@@ -93,12 +103,12 @@ def _fewest_covering(gpus: Sequence[int], toolkit: Toolkit) -> list[int]:
     return sass
 
 
-def _common_gpus(toolkit: Toolkit) -> list[int]:
+def _common_gpus(toolkit: CudaToolkit) -> list[int]:
     on_arm = platform.machine() in ("aarch64", "arm64")
     return [n for n in toolkit.capabilities if n >= 70 and (on_arm or n not in _ARM_ONLY)]
 
 
-def _for_gpus(gpus: set[int], toolkit: Toolkit) -> tuple[list[str], list[str]]:
+def _for_gpus(gpus: set[int], toolkit: CudaToolkit) -> tuple[list[str], list[str]]:
     """Machine code for each GPU, or PTX where the toolkit has none of its generation."""
     known = toolkit.capabilities
     if not gpus:
@@ -115,159 +125,136 @@ def _for_gpus(gpus: set[int], toolkit: Toolkit) -> tuple[list[str], list[str]]:
     return sass, ptx
 
 
-def _expand(keyword: str, toolkit: Toolkit) -> tuple[list[str], list[str]]:
-    """The machine code that a keyword stands for, and its PTX."""
-    known = toolkit.capabilities
-    if keyword == "native":
-        return _for_gpus({device.capability for device in visible_devices()}, toolkit)
-    if keyword == "common":
-        known = tuple(_fewest_covering(_common_gpus(toolkit), toolkit))
-    elif keyword == "all-major":
-        known = tuple(n for n in known if not any(m < n and m // 10 == n // 10 for m in known))
-    return list(map(str, known)), [str(known[-1])]
+class CudaTargetChooser(TargetChooser[CudaTargets]):
+    variables = VARIABLES
 
+    def __init__(
+        self,
+        context: Context,
+        toolkit: CudaToolkit,
+        project_archs: str | None = None,
+        options: Sequence[Option] = (),
+    ) -> None:
+        """`options` are the source's nvcc options, which may name targets."""
+        super().__init__(context, project_archs)
+        self._toolkit = toolkit
+        self.in_flags = self._read_flags(options)
 
-def _from_archs(archs: Archs, source: str, toolkit: Toolkit) -> Targets:
-    if foreign := archs.amd + archs.intel:
-        raise UsageError(f"{source}: {foreign[0]} is not an NVIDIA architecture")
-    sass, ptx = list(archs.sass), list(archs.ptx)
-    for keyword in archs.keywords:
-        machine_code, newest = _expand(keyword, toolkit)
-        sass += machine_code
-        ptx += newest
-    portable = bool({"common", "all-major"} & set(archs.keywords))
-    return replace(_targets(sass, ptx, source), portable_for=toolkit if portable else None)
+    def required(self, archs: ArchList) -> CudaTargets:
+        targets = self._expanded(archs.parse(), archs.origin, archs.reason)
+        lacking = ordered(arch for arch, _ in targets.pairs if not _supports(self._toolkit, arch))
+        if lacking:
+            raise _unsupported(self._toolkit, lacking, archs.reason)
+        return self._with_projects_suffixes(targets)
 
+    def usable(self, archs: ArchList) -> CudaTargets:
+        return self._without_unknown(self._expanded(archs.parse(), archs.origin, archs.reason))
 
-def targets_in_flags(options: Sequence[Option], toolkit: Toolkit) -> Targets | None:
-    """The targets of `-gencode`, `-arch` and `-code`, as nvcc reads them."""
-    source = "the project's nvcc flags"
-    requests = []
-    for value in values(options, "-gencode"):
-        virtual = re.search(r"arch=[\\\"']*(?:compute|lto)_(\w+)", value)
-        requests.append((virtual[1] if virtual else "", value.partition("code=")[2], value))
-    pairs: list[tuple[str, str]] = []
-    for value in values(options, "-arch")[-1:]:
-        arch, codes = _arch(value), ",".join(values(options, "-code"))
-        if value == "native" and not visible_devices():
-            continue  # nvcc only warns, and builds for a default that suits nobody
-        if value in KEYWORDS:
-            pairs += _from_archs(Archs(keywords=(value,)), source, toolkit).pairs
-        else:
-            requests.append((arch, codes or f"{value},compute_{arch}", value))
-            if not codes and value.startswith("sm_") and arch.endswith(("a", "f")):
-                requests.append((arch[:-1], f"compute_{arch[:-1]}", value))
-    for arch, spelled, value in requests:
-        found = re.findall(r"(?:sm|compute|lto)_[0-9]+[af]?", spelled)
-        if not found or not re.fullmatch(r"[0-9]+[af]?", arch):
-            raise UsageError(f"{source}: {value!r} names no target")
-        pairs += [(arch, code) for code in found]
-    return Targets(tuple(dict.fromkeys(pairs)), source) if pairs else None
+    def from_flags(self) -> CudaTargets | None:
+        return self._without_unknown(self.in_flags) if self.in_flags else None
 
+    def detected(self) -> CudaTargets | None:
+        toolkit, devices = self._toolkit, self.context.machine.nvidia_gpus
+        if not devices:
+            return None
+        # An old card that drives the display must not stop a build for the others.
+        usable = [each for each in devices if each.capability >= toolkit.capabilities[0]] or devices
+        for name in dict.fromkeys(each.name for each in devices if each not in usable):
+            self.context.note(f"the {name} is left out: {toolkit.title} cannot build for it")
+        names = ", ".join(dict.fromkeys(each.name for each in usable))
+        sass, ptx = _for_gpus({each.capability for each in usable}, toolkit)
+        return CudaTargets(_pairs(sass, ptx), Origin.DEVICES, f"the visible GPUs: {names}")
 
-def _requested(text: str, origin: str, toolkit: Toolkit) -> Targets:
-    targets = _from_archs(parse_archs(text, origin), origin, toolkit)
-    lacking = ordered(arch for arch, _ in targets.pairs if not _supports(toolkit, arch))
-    if lacking:
-        raise _unsupported(toolkit, lacking, origin)
-    return targets
+    def portable(self, reason: str) -> CudaTargets:
+        return self._expanded(Archs(keywords=("common",)), Origin.DEFAULT, reason)
 
+    def at_least(self, targets: CudaTargets, minimum: str, what: str) -> CudaTargets:
+        archs = parse_archs(minimum, "min-arch")
+        if len({*archs.sass, *archs.ptx}) != 1:
+            raise UsageError(f"min-arch of {what}: {minimum!r} is not one NVIDIA architecture")
+        floor = capability((archs.sass + archs.ptx)[0])
+        kept = tuple(pair for pair in targets.pairs if capability(pair[0]) >= floor)
+        if targets.is_portable:
+            kept = (*self._replacements(targets, floor), *kept)
+        if not kept:
+            raise UsageError(
+                f"{what} needs sm_{floor} or later, but the targets are {targets}"
+                f" ({targets.reason})",
+                f"add one with --arch {floor}",
+            )
+        if dropped := " ".join(code for arch, code in targets.pairs if capability(arch) < floor):
+            self.context.note(f"{what} is not built for {dropped}: its min-arch is {minimum}")
+        return replace(targets, pairs=kept)
 
-def _usable(targets: Targets, toolkit: Toolkit, note: Callable[[str], None]) -> Targets:
-    """A project's list may be older or newer than the toolkit. Keep what can be built."""
-    lacking = {a for pair in targets.pairs for a in (pair[0], _arch(pair[1]))}
-    lacking = {arch for arch in lacking if not _supports(toolkit, arch)}
-    kept = tuple(p for p in targets.pairs if not lacking & {p[0], _arch(p[1])})
-    if not kept:
-        raise _unsupported(toolkit, ordered(lacking), targets.source)
-    for arch in ordered(lacking):
-        note(f"sm_{arch} ({targets.source}) is dropped: CUDA {toolkit.release} does not have it")
-    return replace(targets, pairs=kept)
-
-
-def listed(text: str, origin: str, toolkit: Toolkit, note: Callable[[str], None]) -> Targets:
-    """The usable targets of a list that a project wrote."""
-    return _usable(_from_archs(parse_archs(text, origin), origin, toolkit), toolkit, note)
-
-
-def _with_suffixes(targets: Targets, project: Targets | None) -> Targets:
-    """Code written for 90a may not compile for 90, so a plain 90 takes the project's suffix."""
-    own = project.of_kind("sm") if project else ()
-    suffixed = {arch[:-1]: arch for arch in own if arch[-1] in "af" and arch[:-1] not in own}
-    sass, ptx = ([suffixed.get(a, a) for a in targets.of_kind(kind)] for kind in ("sm", "compute"))
-    return replace(targets, pairs=_targets(sass, ptx, targets.source).pairs)
-
-
-def from_environment() -> tuple[str, str] | None:
-    """The first list that a variable holds, and that variable."""
-    texts = ((os.environ.get(variable, "").strip(" \t\"'"), variable) for variable in VARIABLES)
-    return next((named for named in texts if named[0]), None)
-
-
-def option_origin(text: str) -> str:
-    """Where the `arch` option came from. Commands hand the flag on in its variable."""
-    return "--arch or GPUBUILD_ARCH" if os.environ.get("GPUBUILD_ARCH") == text else "--arch"
-
-
-def users_list(command_line: str | None) -> tuple[str, str] | None:
-    """The list that the user gave, by option or by variable, and its origin."""
-    return (command_line, option_origin(command_line)) if command_line else from_environment()
-
-
-def _detected(devices: Sequence[Device], toolkit: Toolkit, note: Callable[[str], None]) -> Targets:
-    """An old card that drives the display must not stop a build for the others."""
-    usable = [each for each in devices if each.capability >= toolkit.capabilities[0]] or devices
-    for name in dict.fromkeys(each.name for each in devices if each not in usable):
-        note(f"the {name} is left out: CUDA {toolkit.release} cannot build for it")
-    names = ", ".join(dict.fromkeys(each.name for each in usable))
-    sass, ptx = _for_gpus({each.capability for each in usable}, toolkit)
-    return _targets(sass, ptx, f"the visible GPUs: {names}")
-
-
-def choose_targets(
-    toolkit: Toolkit,
-    note: Callable[[str], None],
-    *,
-    command_line: str | None = None,
-    in_flags: Targets | None = None,
-    project: str | None = None,
-    for_shipping: bool = False,
-) -> Targets:
-    if command_line:
-        requested = _requested(command_line, option_origin(command_line), toolkit)
-        return _with_suffixes(requested, in_flags)
-    if in_flags:
-        return _usable(in_flags, toolkit, note)
-    if named := from_environment():
-        return _requested(*named, toolkit)
-    if project:
-        return listed(project, "the project's archs", toolkit, note)
-    if not for_shipping and (devices := visible_devices()):
-        return _detected(devices, toolkit, note)
-    why = "this is for shipping" if for_shipping else "no GPU is visible"
-    return _from_archs(Archs(keywords=("common",)), f"the portable list, as {why}", toolkit)
-
-
-def at_least(targets: Targets, minimum: str, what: str, note: Callable[[str], None]) -> Targets:
-    """Leave out the targets that are too old for `what`."""
-    archs = parse_archs(minimum, "min-arch")
-    if len({*archs.sass, *archs.ptx}) != 1:
-        raise UsageError(f"min-arch of {what}: {minimum!r} is not one NVIDIA architecture")
-    floor = capability((archs.sass + archs.ptx)[0])
-    kept = tuple(pair for pair in targets.pairs if capability(pair[0]) >= floor)
-    if toolkit := targets.portable_for:
-        # In a portable list sm_80 stands for 8.9 too, so that GPU needs code of its own now.
+    def _replacements(self, targets: CudaTargets, floor: int) -> list[Pair]:
+        """In a portable list sm_80 serves 8.9 too. Once it goes, that GPU needs code of its own."""
+        toolkit, common = self._toolkit, _common_gpus(self._toolkit)
         before = list(map(capability, targets.of_kind("sm")))
         after = [number for number in before if number >= floor]
-        common = _common_gpus(toolkit)
         gpus = [g for g in toolkit.capabilities if g == floor or (g > floor and g in common)]
         lost = [g for g in gpus if _covers(before, g, toolkit) and not _covers(after, g, toolkit)]
-        kept = (*((str(n), f"sm_{n}") for n in _fewest_covering(lost, toolkit)), *kept)
-    if not kept:
-        raise UsageError(
-            f"{what} needs sm_{floor} or later, but the targets are {targets} ({targets.source})",
-            f"add one with --arch {floor}",
-        )
-    if dropped := [code for arch, code in targets.pairs if capability(arch) < floor]:
-        note(f"{what} is not built for {' '.join(dropped)}: its min-arch is {minimum}")
-    return replace(targets, pairs=kept)
+        return [(str(number), f"sm_{number}") for number in _fewest_covering(lost, toolkit)]
+
+    def _meaning(self, keyword: str) -> tuple[list[str], list[str]]:
+        """The machine code that a keyword stands for, and its PTX."""
+        toolkit, known = self._toolkit, self._toolkit.capabilities
+        if keyword == "native":
+            return _for_gpus({gpu.capability for gpu in self.context.machine.nvidia_gpus}, toolkit)
+        if keyword == "common":
+            known = tuple(_fewest_covering(_common_gpus(toolkit), toolkit))
+        elif keyword == "all-major":
+            known = tuple(n for n in known if not any(m < n and m // 10 == n // 10 for m in known))
+        return list(map(str, known)), [str(known[-1])]
+
+    def _expanded(self, archs: Archs, origin: Origin, reason: str) -> CudaTargets:
+        if foreign := archs.amd + archs.intel:
+            raise UsageError(f"{reason}: {foreign[0]} is not an NVIDIA architecture")
+        sass, ptx = list(archs.sass), list(archs.ptx)
+        for keyword in archs.keywords:
+            machine_code, newest = self._meaning(keyword)
+            sass += machine_code
+            ptx += newest
+        is_portable = bool({"common", "all-major"} & set(archs.keywords))
+        return CudaTargets(_pairs(sass, ptx), origin, reason, is_portable)
+
+    def _read_flags(self, options: Sequence[Option]) -> CudaTargets | None:
+        reason = "the project's nvcc flags"
+        try:
+            named, keywords = named_targets(options)
+        except ValueError as error:
+            raise UsageError(f"{reason}: {error.args[0]!r} names no target") from None
+        if "native" in keywords and not self.context.machine.nvidia_gpus:
+            # nvcc would only warn, and build for a default that suits nobody.
+            keywords.remove("native")
+        meant = self._expanded(Archs(keywords=tuple(keywords)), Origin.FLAGS, reason).pairs
+        pairs = tuple(dict.fromkeys([*meant, *named]))
+        return CudaTargets(pairs, Origin.FLAGS, reason) if pairs else None
+
+    def _without_unknown(self, targets: CudaTargets) -> CudaTargets:
+        """A project's list may be older or newer than the toolkit. Keep what can be built."""
+        toolkit = self._toolkit
+        named = {arch for virtual, code in targets.pairs for arch in (virtual, _arch(code))}
+        lacking = {arch for arch in named if not _supports(toolkit, arch)}
+        kept = tuple(pair for pair in targets.pairs if not lacking & {pair[0], _arch(pair[1])})
+        if not kept:
+            raise _unsupported(toolkit, ordered(lacking), targets.reason)
+        for arch in ordered(lacking):
+            why = f"{toolkit.title} does not have it"
+            self.context.note(f"sm_{arch} ({targets.reason}) is dropped: {why}")
+        return replace(targets, pairs=kept)
+
+    def _with_projects_suffixes(self, targets: CudaTargets) -> CudaTargets:
+        """Code written for 90a may not compile for 90, so a plain 90 takes the project's suffix."""
+        own: Sequence[str] = ()
+        if self.in_flags:
+            own = self.in_flags.of_kind("sm")
+        elif self.project_archs:
+            own = parse_archs(self.project_archs, "the project's archs").sass
+        suffixed = {
+            arch[:-1]: arch
+            for arch in own
+            if arch[-1] in "af" and arch[:-1] not in own and _supports(self._toolkit, arch)
+        }
+        sass = [suffixed.get(arch, arch) for arch in targets.of_kind("sm")]
+        ptx = [suffixed.get(arch, arch) for arch in targets.of_kind("compute")]
+        return replace(targets, pairs=_pairs(sass, ptx))

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpubuild.backends.base import Context
+from gpubuild.backends.context import Context
 from gpubuild.backends.hip.toolkit import Rocm
 from gpubuild.backends.host.includes import Includes
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step, gather

@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import glob
-import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from gpubuild.engine import Program
-from gpubuild.engine.cache.store import Store
 from gpubuild.engine.step import fingerprint
+from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 from gpubuild.machine.command import ask
 from gpubuild.machine.compiler import HostCompiler, probe_host
 from gpubuild.machine.identity import identify
-from gpubuild.machine.python import Python
+from gpubuild.machine.machine import Machine
 
 _HOME_VARIABLES = ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")
 _WHEEL_HOMES = ("_rocm_sdk_devel", "_rocm_sdk_core")
 _HEADER = "include/hip/hip_version.h"
 _TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
 _INSTALL = "install ROCm's HIP SDK (apt install rocm-hip-sdk), or set ROCM_PATH to its root"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A folder that is a ROCm installation, or that the user says is one."""
+
+    root: Path
+    reason: str
+    is_named: bool = False  # by a variable, so that no other may be taken in its place
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,19 @@ class Rocm:
     reason: str
 
     def __str__(self) -> str:
-        return f"HIP {self.version[0]}.{self.version[1]} at {self.root}"
+        return f"{self.title} at {self.root}"
+
+    @property
+    def title(self) -> str:
+        return f"HIP {self.version[0]}.{self.version[1]}"
+
+    @property
+    def path(self) -> str:
+        return str(self.root)
 
     @property
     def flags(self) -> tuple[str, ...]:
-        """What tells clang where the parts are."""
+        """The flags that tell clang where ROCm's parts are."""
         return (
             f"--rocm-path={self.root}",
             f"--hip-path={self.root}",
@@ -52,7 +67,7 @@ class Rocm:
     def processors(self) -> tuple[str, ...]:
         """The targets that both the compiler and the device libraries have."""
         question = ["--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"]
-        answer = ask([self.clang.program.path, *question])
+        answer = ask([self.clang.program.path, *question], self.clang.environment)
         names = dict.fromkeys(re.findall(r"\bgfx[\w-]+", answer.stdout + answer.stderr))
         return tuple(
             name
@@ -61,25 +76,31 @@ class Rocm:
         )
 
     def find_program(self, name: str) -> str | None:
-        folders = [self.root / "bin", self.root / "libexec/hipify", *os.get_exec_path()]
-        return shutil.which(name, path=os.pathsep.join(map(str, folders)))
+        environment = self.clang.environment
+        own = (self.root / "bin", self.root / "libexec/hipify")
+        return environment.which(name, *own, *environment.exec_path)
 
 
-def candidates(python: Python) -> list[tuple[Path, str]]:
-    """Every root in order of preference, with the reason. Only one in a variable may be empty."""
-    named = [(Path(os.environ[v]), f"from {v}") for v in _HOME_VARIABLES if os.environ.get(v)]
+def candidates(machine: Machine) -> list[Candidate]:
+    """Every ROCm in order of preference. Only one that a variable names may be missing."""
+    environment, python = machine.environment, machine.python
+    named = [
+        Candidate(Path(home), f"from {variable}", is_named=True)
+        for variable in _HOME_VARIABLES
+        if (home := environment.get(variable))
+    ]
     places = [
         (Path(entry, name), "from AMD's wheels")
         for name in _WHEEL_HOMES
         for entry in python.search_path
     ]
-    if hipcc := shutil.which("hipcc"):
+    if hipcc := environment.which("hipcc"):
         places.append((Path(hipcc).resolve().parent.parent, "hipcc is on PATH"))
-    if conda := os.environ.get("CONDA_PREFIX"):
+    if conda := environment.get("CONDA_PREFIX"):
         places.append((Path(conda), "in the conda environment"))
     usual = ["/opt/rocm", *sorted(glob.glob("/opt/rocm-*"), reverse=True), "/usr"]
     places += [(Path(home), "in a usual place") for home in usual]
-    return [*named, *(place for place in places if (place[0] / _HEADER).exists())]
+    return [*named, *(Candidate(root, why) for root, why in places if (root / _HEADER).exists())]
 
 
 def _version(root: Path) -> tuple[int, int]:
@@ -89,6 +110,7 @@ def _version(root: Path) -> tuple[int, int]:
 
 
 def _holding(pattern: str, folders: Iterable[Path], what: str, fix: str) -> Path:
+    """The first folder that holds a file which matches `pattern`."""
     searched = list(folders)
     for folder in searched:
         if any(folder.glob(pattern)):
@@ -96,28 +118,29 @@ def _holding(pattern: str, folders: Iterable[Path], what: str, fix: str) -> Path
     raise ToolchainError(f"{what} was not found in {', '.join(map(str, searched))}", fix)
 
 
-def _from_variables(*names: str) -> list[Path]:
-    return [Path(os.environ[name]).absolute() for name in names if os.environ.get(name)]
+def _from_variables(environment: Environment, *names: str) -> list[Path]:
+    return [environment.cwd / folder for folder in map(environment.get, names) if folder]
 
 
-def _clang_dirs(root: Path) -> Iterator[Path]:
+def _clang_dirs(root: Path, environment: Environment) -> Iterator[Path]:
     yield from (root / "lib/llvm/bin", root / "llvm/bin")
     # Distributions build HIP for one of their own clang releases, and hipconfig knows which.
     if (hipconfig := root / "bin/hipconfig").exists():
-        yield from map(Path, ask([str(hipconfig), "--hipclangpath"]).stdout.split())
+        yield from map(Path, ask([str(hipconfig), "--hipclangpath"], environment).stdout.split())
     yield root / "bin"
 
 
-def _probe(root: Path, reason: str, store: Store) -> Rocm:
-    folders = _from_variables("HIP_CLANG_PATH") or _clang_dirs(root)
+def _probe(root: Path, reason: str, machine: Machine) -> Rocm:
+    environment, store = machine.environment, machine.store
+    folders = _from_variables(environment, "HIP_CLANG_PATH") or _clang_dirs(root, environment)
     tools = _holding("clang++", folders, "ROCm's clang++", "set HIP_CLANG_PATH to its folder")
-    clang = probe_host([str(tools / "clang++")], store)
-    resources = Path(ask([clang.program.path, "-print-resource-dir"]).stdout.strip())
+    clang = probe_host([str(tools / "clang++")], environment, store)
+    resources = Path(ask([clang.program.path, "-print-resource-dir"], environment).stdout.strip())
     usual = [root / "amdgcn/bitcode", root / "lib/amdgcn/bitcode", resources / "lib/amdgcn/bitcode"]
     usual += [resources / "amdgcn/bitcode", *root.glob("lib/*/amdgcn/bitcode")]
     bitcode = _holding(
         "ocml.bc",
-        _from_variables("HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH") or usual,
+        _from_variables(environment, "HIP_DEVICE_LIB_PATH", "DEVICE_LIB_PATH") or usual,
         "ROCm's device library",
         "install rocm-device-libs, or set HIP_DEVICE_LIB_PATH to the folder of ocml.bc",
     )
@@ -129,27 +152,28 @@ def _probe(root: Path, reason: str, store: Store) -> Rocm:
     return Rocm(root, _version(root), clang, bitcode, runtime, reason)
 
 
-def find_rocm(python: Python, store: Store, wanted: str | None = None) -> Rocm:
+def find_rocm(machine: Machine, wanted: str | None = None) -> Rocm:
     """`wanted` is the HIP release of torch, whose major version the toolkit must have."""
-    found = candidates(python)
+    found = candidates(machine)
     if not found:
         looked = f"{', '.join(_HOME_VARIABLES)}, AMD's wheels, PATH, conda, /opt/rocm and /usr"
         raise ToolchainError(f"ROCm was not found; looked at {looked}", _INSTALL)
-    root, reason = found[0]
-    if not (root / _HEADER).exists():
-        raise ToolchainError(f"{root} ({reason}) is not ROCm: it has no {_HEADER}", _INSTALL)
+    chosen = found[0]
+    described = f"{chosen.root} ({chosen.reason})"
+    if not (chosen.root / _HEADER).exists():
+        raise ToolchainError(f"{described} is not ROCm: it has no {_HEADER}", _INSTALL)
     if wanted:
-        major = int(wanted.split(".")[0])
-        allowed = found[:1] if reason.removeprefix("from ") in _HOME_VARIABLES else found
-        fitting = [place for place in allowed if _version(place[0])[0] == major]
+        major = int(wanted.partition(".")[0])  # as in 6.4.43482-0f2d60242, which PEP 440 refuses
+        allowed = [chosen] if chosen.is_named else found
+        fitting = [each for each in allowed if _version(each.root)[0] == major]
         if not fitting:
             raise ToolchainError(
-                f"torch was built with HIP {wanted}, but {root} ({reason}) "
-                f"has HIP {'.'.join(map(str, _version(root)))}",
+                f"torch was built with HIP {wanted}, but {described} "
+                f"has HIP {'.'.join(map(str, _version(chosen.root)))}",
                 f"set ROCM_PATH to a ROCm {major}, or install the torch for this ROCm",
             )
-        root, reason = fitting[0]
-    return _probe(root.absolute(), reason, store)
+        chosen = fitting[0]
+    return _probe(machine.environment.cwd / chosen.root, chosen.reason, machine)
 
 
 def installed_gpus() -> list[str]:
@@ -165,13 +189,14 @@ def installed_gpus() -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def visible_gpus() -> list[str]:
+def visible_gpus(environment: Environment) -> list[str]:
     """The targets to build for. A selection of some GPUs counts as all, as their order is HIP's."""
     variables = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-    if any(os.environ.get(name, "0").strip() in ("", "-1") for name in variables):
+    selections = [each for each in map(environment.lookup, variables) if each is not None]
+    if any(selection.strip() in ("", "-1") for selection in selections):
         return []
     # With this the runtime treats every GPU as another, and loads only that one's code.
-    override = re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", os.environ.get("HSA_OVERRIDE_GFX_VERSION", ""))
+    override = re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", environment.get("HSA_OVERRIDE_GFX_VERSION"))
     found = installed_gpus()
     if found and override:
         return [f"gfx{override[1]}{int(override[2]):x}{int(override[3]):x}"]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sysconfig
 from dataclasses import replace
 
-from gpubuild.backends.base import Context
+from gpubuild.backends.context import Context
 from gpubuild.backends.host.xcode import find_openmp, targets_apple
 from gpubuild.errors import UsageError
 from gpubuild.machine.compiler import HostCompiler
@@ -19,7 +18,7 @@ _FLAG = "-mmacosx-version-min="
 
 def deployment_target(context: Context, least: tuple[int, int]) -> str:
     """The oldest macOS to run on: the user's choice, else Python's own but at least `least`."""
-    if text := os.environ.get(_VARIABLE, "").strip():
+    if text := context.environment.get(_VARIABLE).strip():
         if not re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", text):
             raise UsageError(f"{_VARIABLE}={text!r} is not a version", "write one such as 13.0")
         context.decide("oldest macOS", text, f"from {_VARIABLE}")
@@ -37,7 +36,7 @@ def for_apple(
     if not targets_apple(compiler):
         return extension
     settings = extension.settings
-    raw = [*(extension.script.compile_flags if extension.script else ()), *settings.host_flags]
+    raw = [*extension.defaults.host_flags, *settings.host_flags]
     named = [flag for flag in raw if flag.startswith(_FLAG)]
     version = named[-1] if named else _FLAG + deployment_target(context, least)
     host_flags, link_flags = (
@@ -48,8 +47,8 @@ def for_apple(
         host_flags = settings.host_flags  # the project spells it for Apple's clang already
     if settings.openmp or host_flags != settings.host_flags:
         # Two OpenMP runtimes in a process abort it, so torch's own comes first.
-        torch = context.machine.torch if extension.binding == "torch" else None
-        headers, libraries = find_openmp([torch.root] if torch else [])
+        torch = context.machine.torch_for(extension.binding)
+        headers, libraries = find_openmp(context.environment, [torch.root] if torch else [])
         host_flags += ("-Xpreprocessor", "-fopenmp")
         settings = replace(
             settings,

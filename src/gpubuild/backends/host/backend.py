@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from gpubuild.backends.base import Context, Plan
+from gpubuild.backends.base import Backend
+from gpubuild.backends.context import Context
 from gpubuild.backends.host.apple import for_apple
 from gpubuild.backends.host.link import Linker
 from gpubuild.backends.host.units import host_compiler, host_unit
+from gpubuild.backends.plan import Plan
 from gpubuild.model import Extension
 
 
-class CpuBackend:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+class CpuBackend(Backend):
+    name = "cpu"
+    title = "CPU"
+    host_compiler_links = True
 
-    def plan(self, extension: Extension) -> Plan:
-        context = self._context
+    def plan(self, extension: Extension, context: Context) -> Plan:
         compiler = host_compiler(context, extension)
         extension = for_apple(context, extension, compiler)
         units = [host_unit(context, extension, source, compiler) for source in extension.sources]
-        return Plan(extension, units, Linker(context, extension, compiler).combine)
+        linker = Linker(context, extension, compiler)
+        return Plan(
+            extension=extension,
+            context=context,
+            backend=self.name,
+            compiler=compiler,
+            units=units,
+            combine=linker.combine,
+            link_inputs=linker.inputs(),
+        )
+
+
+BACKEND = CpuBackend()

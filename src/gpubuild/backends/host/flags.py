@@ -1,12 +1,12 @@
-"""Flags of gcc and clang: spelling settings, and telling what a raw flag is for."""
+"""Spells an extension's settings as flags of gcc and clang."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 
-from gpubuild.backends.base import Context
+from gpubuild.backends.context import Context
+from gpubuild.environment import Environment
 from gpubuild.flags.host import (
     include_dirs,
     tidy,
@@ -14,39 +14,38 @@ from gpubuild.flags.host import (
 from gpubuild.machine.compiler import INCLUDE_VARIABLES, HostCompiler
 from gpubuild.model import Extension, Settings, Source
 
-_STD = re.compile(r"(--?std=)?(c|gnu)\+\+(\w\w)")
+_STD = re.compile(r"(--?std=)?(c|gnu)\+\+(\w\w)")  # -std=gnu++17, or nvcc's value c++17
+# The standards whose names do not compare as numbers.
 _STD_YEARS = {"98": -2, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26}
+# SOURCE_DATE_EPOCH is not among them. It only sets __DATE__ and __TIME__, and a step that reads a
+# file which uses those is never cached.
 _KEYED_VARIABLES = (
-    "SOURCE_DATE_EPOCH",
     "GCC_EXEC_PREFIX",
     "COMPILER_PATH",
     "SDKROOT",
     "CCC_OVERRIDE_OPTIONS",
     "MACOSX_DEPLOYMENT_TARGET",
 )
+# The compilers of Nix and Spack are wrappers, which take more flags from these.
 _WRAPPER_FLAGS = re.compile(r"NIX_(C|LD|HARD)|SPACK_.*(FLAGS|DIRS)")
 
 
 def search_dirs(flags: Sequence[str], compiler: HostCompiler) -> tuple[str, ...]:
-    from_env = (os.environ.get(name, "").split(os.pathsep) for name in INCLUDE_VARIABLES)
-    return (
-        *include_dirs(tuple(flags)),
-        *(path for paths in from_env for path in paths if path),
-        *compiler.include_dirs,
-    )
+    """Every folder where the compiler looks for headers under these flags."""
+    variables = map(compiler.environment.folders, INCLUDE_VARIABLES)
+    from_variables = (folder for folders in variables for folder in folders)
+    return (*include_dirs(tuple(flags)), *from_variables, *compiler.include_dirs)
 
 
-def keyed_environment(*more: str) -> dict[str, str]:
-    """The variables that change what a compiler writes. Nix and Spack pass flags in theirs."""
-    wanted = {*_KEYED_VARIABLES, *more}
-    names = (name for name in os.environ if name in wanted or name.startswith(("NIX_", "SPACK_")))
-    return {
-        name: os.environ[name] for name in names if name in wanted or _WRAPPER_FLAGS.match(name)
-    }
+def keyed_variables(environment: Environment, *more: str) -> dict[str, str]:
+    """The variables that change what a compiler writes, and so belong in a step's key."""
+    values = {name: environment.lookup(name) for name in (*_KEYED_VARIABLES, *more)}
+    named = {name: value for name, value in values.items() if value is not None}
+    return named | environment.matching(_WRAPPER_FLAGS)
 
 
 def raise_standard(flag: str, minimum: int, context: Context) -> str:
-    """`flag`, unless it names a C++ standard that is too old."""
+    """Give `flag` back, or a newer standard's if it names one that is older than `minimum`."""
     match = _STD.fullmatch(flag)
     if not match or not (match[3] in _STD_YEARS or match[3].isdecimal()):
         return flag
@@ -80,14 +79,12 @@ def feature_flags(settings: Settings, compiler: HostCompiler) -> list[str]:
 def host_flags(
     extension: Extension, source: Source, compiler: HostCompiler, context: Context
 ) -> tuple[str, ...]:
+    """All the flags for one source. Later flags win, so the most specific come last."""
     settings, debug = extension.settings, context.options.debug
-    if extension.script:
-        defaults = list(extension.script.compile_flags)
-    else:
-        defaults = ["-fPIC", *([] if debug else ["-O3", "-DNDEBUG"])]
     flags = [
         *compiler.flags,
-        *defaults,
+        *extension.defaults.host_flags,
+        *(() if debug else extension.defaults.release_flags),
         *definition_flags(settings),
         *feature_flags(settings, compiler),
         *(["-flto", f"-frandom-seed={context.relative(source.path)}"] if settings.lto else []),

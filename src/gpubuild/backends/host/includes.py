@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from gpubuild.backends.base import Context
+from gpubuild.backends.context import Context
 from gpubuild.flags.host import (
     grouped,
     search_option,

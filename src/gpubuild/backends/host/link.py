@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from gpubuild.backends.base import Compiled, Context
+from gpubuild.backends.context import Context
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.xcode import targets_apple
+from gpubuild.backends.plan import Compiled
 from gpubuild.engine import SCRATCH, Blob, Engine, Step
 from gpubuild.engine.cache.files import signature
 from gpubuild.flags.host import (
@@ -40,6 +41,8 @@ def find_library(name: str, folders: Sequence[str], root: Path) -> Path | None:
 
 
 class Linker:
+    """The link of one extension. Making one settles its flags and finds its libraries."""
+
     def __init__(
         self,
         context: Context,
@@ -68,13 +71,13 @@ class Linker:
             return ["-shared"]
         # Python's symbols come from the interpreter, and Apple's linker must be told to allow that.
         lookup = ["-undefined", "dynamic_lookup"]
-        if extension.binding != "none" or extension.script:
+        if extension.binding != "none" or not extension.defaults.adds_binding:
             return ["-bundle", *lookup]
         return ["-dynamiclib", "-install_name", f"@rpath/{extension.output.name}", *lookup]
 
     def _shared_flags(self) -> Iterator[str]:
-        settings, script = self._extension.settings, self._extension.script
-        raw = [*self._compiler.flags, *(script.link_flags if script else ()), *settings.link_flags]
+        settings, defaults = self._extension.settings, self._extension.defaults
+        raw = [*self._compiler.flags, *defaults.link_flags, *settings.link_flags]
         given = [self._context.relative(folder) for folder in settings.library_dirs]
         folders = [*given, *option_values(raw, "-L")]
         yield from map(self._context.relative, settings.objects)
@@ -86,7 +89,12 @@ class Linker:
                 continue
             path = self._locate(name, folders)
             yield f"-l:{path.name}" if path and ".so." in path.name else f"-l{name}"
-            if path and not script and path.suffix != ".a" and str(path.parent) in private:
+            if (
+                path
+                and defaults.adds_rpaths
+                and path.suffix != ".a"
+                and str(path.parent) in private
+            ):
                 runtime_dirs.append(str(path.parent))
         for name in option_values(raw, "-l"):
             self._locate(name, folders)
@@ -105,7 +113,7 @@ class Linker:
         return {p for p in paths - set(self._compiler.library_dirs) if not p.endswith("stubs")}
 
     def _locate(self, name: str, folders: Sequence[str]) -> Path | None:
-        from_env = filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep))
+        from_env = self._context.environment.folders("LIBRARY_PATH")
         system = [*from_env, *self._compiler.library_dirs]
         root = self._context.root
         path = find_library(name, folders, root)
@@ -127,19 +135,22 @@ class Linker:
         for site in sorted(self._context.machine.python.search_path, key=len, reverse=True):
             if path.is_relative_to(site) and Path(site) != self._context.root:
                 return f"$ORIGIN/{os.path.relpath(path.relative_to(site), install_dir or '.')}"
-        return None if self._context.project.for_shipping else folder
+        return None if self._context.for_shipping else folder
 
-    def _files_read(self) -> dict[str, str]:
-        """Libraries, and any file that a flag names, such as a version script."""
-        root = self._context.root
+    def inputs(self) -> tuple[str, ...]:
+        """The libraries, and any other file that a flag names, such as a version script."""
         words = [*self.flags, *(part for flag in self.flags for part in re.split("[,=@]", flag))]
-        paths = {
-            *self._libraries,
-            *(root / word for word in words if word and word[0] not in "-\0"),
-        }
-        paths |= {Path(folder, "ld") for folder in os.get_exec_path()}
-        paths |= set(map(Path, named_linkers(self.flags)))
-        return {str(path): str(signature(str(path))) for path in paths if os.path.isfile(path)}
+        named = (self._context.root / word for word in words if word and word[0] not in "-\0")
+        # A flag such as -soname may name the output, which the link does not read.
+        paths = {*self._libraries, *named} - {self._extension.output}
+        return tuple(sorted(str(path) for path in paths if os.path.isfile(path)))
+
+    def _file_states(self) -> dict[str, str]:
+        """The signatures of the inputs and the linkers. Libraries are too large to digest."""
+        linkers = [os.path.join(folder, "ld") for folder in self._context.environment.exec_path]
+        linkers += named_linkers(self.flags)
+        paths = [*self.inputs(), *filter(os.path.isfile, linkers)]
+        return {path: str(signature(path)) for path in paths}
 
     async def link(
         self, engine: Engine, objects: Sequence[Blob], files: Mapping[str, Blob] | None = None
@@ -154,9 +165,9 @@ class Linker:
             ((self._compiler.program, *staged, *self.flags, "-o", f"{SCRATCH}/{_OUTPUT}"),),
             (_OUTPUT,),
             {**inputs, **(files or {})},
-            env=hostflags.keyed_environment("LIBRARY_PATH", "LD_RUN_PATH"),
+            env=hostflags.keyed_variables(self._context.environment, "LIBRARY_PATH", "LD_RUN_PATH"),
             cwd=self._context.root,
-            facts=self._files_read(),
+            facts=self._file_states(),
             cacheable=untracked_flag(self.flags) is None,
             memory_mb=600,
             owner=self._extension.name,

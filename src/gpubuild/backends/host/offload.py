@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from gpubuild.backends.base import Compiled, Context
-from gpubuild.backends.cuda.targets import option_origin
+from gpubuild.backends.context import Context
 from gpubuild.backends.host.includes import Includes
 from gpubuild.backends.host.units import OBJECT, CommandUnit
+from gpubuild.backends.plan import Compiled
 from gpubuild.engine import Engine, Program, Step
+from gpubuild.engine.cache.headers import is_volatile
 from gpubuild.engine.step import fingerprint
-from gpubuild.errors import UsageError
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension, Source
 
 
 class Stager(Protocol):
-    """Has sources compiled from converted copies."""
+    """Changes a step so that it compiles a converted copy of its source and headers."""
 
     def add(self, path: str, includes: Includes) -> None: ...
 
@@ -44,13 +43,16 @@ class OffloadUnit(CommandUnit):
         super().__init__(context, extension, source, program, flags, search_dirs, tool=tool)
         self._path = context.relative(source.path)
         self._includes = Includes(context, flags)
+        self._root = context.root
         self._stager = stager
         if stager:
             stager.add(self._path, self._includes)
 
     async def compile(self, engine: Engine) -> Compiled:
         reads = (self._path, *self._includes.reached_from(self._path))
-        step = replace(self._step, reads=reads)
+        # The cache judges only the host's headers, and one for the device may use __DATE__ too.
+        volatile = any(is_volatile((self._root / path).read_bytes()) for path in reads)
+        step = replace(self._step, reads=reads, cacheable=self._step.cacheable and not volatile)
         if self._stager:
             step = await self._stager.restage(engine, step, self._includes)
         result = await engine.run(step)
@@ -62,20 +64,3 @@ def keyed_by_processor(compiler: HostCompiler, flags: Sequence[str]) -> tuple[st
     spelled = compiler.resolve_native(flags)
     seed = () if spelled == tuple(flags) else (f"-frandom-seed={fingerprint(spelled)[:16]}",)
     return (*flags, *seed)
-
-
-def requested_archs(command_line: str | None, variable: str) -> tuple[str, str] | None:
-    """The list that the user gave, and where."""
-    if command_line:
-        return command_line, option_origin(command_line)
-    text = os.environ.get(variable, "").strip(" \t\"'")
-    return (text, variable) if text else None
-
-
-def check_emit(extension: Extension, backend: str, *more: str) -> None:
-    possible = ("shared", "obj", *more)
-    if extension.emit not in (*possible, "executable"):
-        raise UsageError(
-            f"the {backend} back end cannot emit {extension.emit}",
-            f"choose from {', '.join(possible)}",
-        )

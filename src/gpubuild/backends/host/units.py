@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
-from gpubuild.backends.base import Compiled, Context, Narrowing, Text, TextUnit, Unit
+from gpubuild.backends.context import Context
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.assembly_flags import assembly_flags
 from gpubuild.backends.host.preprocess import (
@@ -15,6 +14,7 @@ from gpubuild.backends.host.preprocess import (
     megabytes,
     preprocess_step,
 )
+from gpubuild.backends.plan import Compiled, Text, TextFilter, TextUnit, Unit
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step, StepFailed
 from gpubuild.errors import UsageError
 from gpubuild.flags.host import (
@@ -51,7 +51,7 @@ def compile_step(
         ((compiler.program, *kept, *action, "-x", _PREPROCESSED[language], TEXT, "-o", OBJECT),),
         (OBJECT,),
         {TEXT: text},
-        env=hostflags.keyed_environment(),
+        env=hostflags.keyed_variables(compiler.environment),
         memory_mb=int(150 + 140 * megabytes(text)),
         priority=2 * megabytes(text),
         owner=owner,
@@ -74,7 +74,6 @@ class CommandUnit(Unit):
         tool: str = "compile",
         action: str = "-c",
         cacheable: bool = True,
-        depfile_flags: Sequence[str] = DEPFILE_FLAGS,
         env: dict[str, str] | None = None,
     ) -> None:
         path = context.relative(source.path)
@@ -82,9 +81,9 @@ class CommandUnit(Unit):
         self.command = (program.path, *flags, action, path)
         self._step = Step(
             tool,
-            ((program, *flags, *depfile_flags, action, path, "-o", f"{SCRATCH}/{OBJECT}"),),
+            ((program, *flags, *DEPFILE_FLAGS, action, path, "-o", f"{SCRATCH}/{OBJECT}"),),
             (OBJECT,),
-            env=hostflags.keyed_environment(*INCLUDE_VARIABLES) | (env or {}),
+            env=hostflags.keyed_variables(context.environment, *INCLUDE_VARIABLES) | (env or {}),
             cwd=context.root,
             reads=(path,),
             search_dirs=tuple(search_dirs),
@@ -103,7 +102,7 @@ class CommandUnit(Unit):
 
 
 class HostUnit(TextUnit):
-    """Preprocessed first, so that edits and flags that leave the text alone cost no compile."""
+    """A source that is preprocessed first, so a change that leaves its text alone costs little."""
 
     def __init__(
         self,
@@ -123,14 +122,14 @@ class HostUnit(TextUnit):
         self._path = context.relative(self.source.path)
         self._language = self.source.language or "c++"
 
-    async def preprocess(self, engine: Engine, narrowing: Narrowing | None) -> Text:
+    async def preprocess(self, engine: Engine, text_filter: TextFilter | None) -> Text:
         step = preprocess_step(
             self._context,
             self._compiler,
             [*self._flags, "-x", self._language],
             self._path,
             owner=self._owner,
-            narrowing=narrowing,
+            text_filter=text_filter,
             real_paths=has_debug_info(self._flags),
         )
         return Text({"host": await engine.run(step)}, (step,))
@@ -173,8 +172,9 @@ class HostUnit(TextUnit):
 
 
 def host_compiler(context: Context, extension: Extension) -> HostCompiler:
-    compiler = context.machine.host(extension.script.cxx if extension.script else ())
-    context.decide("compiler", str(compiler), "from CXX" if os.getenv("CXX") else "the default")
+    compiler = context.machine.host(extension.defaults.cxx)
+    reason = "from CXX" if context.environment.get("CXX") else "the default"
+    context.decide("compiler", str(compiler), reason)
     return compiler
 
 

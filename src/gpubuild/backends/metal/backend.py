@@ -2,76 +2,70 @@
 
 from __future__ import annotations
 
+import platform
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpubuild.backends.base import Compiled, Context, Plan, Unit
+from gpubuild.backends.base import Backend
+from gpubuild.backends.context import Context
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.apple import deployment_target, for_apple
 from gpubuild.backends.host.link import Linker
-from gpubuild.backends.host.offload import OffloadUnit, check_emit
+from gpubuild.backends.host.offload import OffloadUnit
 from gpubuild.backends.host.units import CommandUnit, host_compiler, host_unit
-from gpubuild.backends.host.xcode import SDK, find_metal, targets_apple
+from gpubuild.backends.host.xcode import SDK, MetalToolkit, find_metal, targets_apple
+from gpubuild.backends.plan import Compiled, Plan, Unit
+from gpubuild.backends.targets import NO_TARGETS, Origin, Targets
 from gpubuild.engine import SCRATCH, Blob, Engine, Program, Step
 from gpubuild.errors import UsageError
 from gpubuild.flags.host import (
     tidy,
 )
 from gpubuild.machine.compiler import HostCompiler
+from gpubuild.machine.machine import Machine
+from gpubuild.machine.torch import Torch
 from gpubuild.model import Extension, Source
 
 _LIBRARY = "shaders.metallib"
 _OLDEST_MACOS = (13, 0)  # the first with Metal 3
+_AIR = Targets(("air64",), Origin.DEFAULT, "the driver compiles it for any device")
 _FRAMEWORKS = ("-framework", "Metal", "-framework", "Foundation")
 # In the module, the shaders cannot be lost or left stale on their way through a wheel or a cache.
 _EMBED = ("-sectcreate", "__TEXT", "__metallib", f"{SCRATCH}/{_LIBRARY}")
 
 
-class MetalBackend:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+class MetalBackend(Backend):
+    name = "metal"
+    title = "Metal"
+    kernel_file_kinds = ("metallib",)
 
-    def _shader(self, extension: Extension, source: Source, xcrun: Program) -> Unit:
-        context, settings = self._context, extension.settings
-        flags = [
-            f"-mmacosx-version-min={deployment_target(context, _OLDEST_MACOS)}",
-            *hostflags.definition_flags(settings),
-            # Metal's default is fast math.
-            "-ffast-math" if settings.device_fast_math else "-fno-fast-math",
-            *(["-gline-tables-only", "-frecord-sources"] if context.options.debug else []),
-            *settings.device_flags,
-            *source.flags,
-        ]
-        command = (*SDK, "metal", *tidy(flags, context.relative))
-        searched = [context.relative(folder) for folder in settings.include_dirs]
-        return OffloadUnit(context, extension, source, xcrun, command, searched, tool="metal")
+    def has_toolkit(self, machine: Machine) -> bool:
+        return sys.platform == "darwin" and machine.environment.which("xcrun") is not None
 
-    def _host(self, extension: Extension, source: Source, compiler: HostCompiler) -> Unit:
-        context = self._context
-        if source.backend != "metal" or source.language is None:
-            return host_unit(context, extension, source, compiler)
-        flags = compiler.resolve_native(hostflags.host_flags(extension, source, compiler, context))
-        spelled, searched = (*flags, "-x", source.language), hostflags.search_dirs(flags, compiler)
-        return CommandUnit(context, extension, source, compiler.program, spelled, searched)
+    def has_device(self, machine: Machine) -> bool:
+        return sys.platform == "darwin" and platform.machine() == "arm64"
 
-    def plan(self, extension: Extension) -> Plan:
-        check_emit(extension, "Metal", "metallib")
-        context = self._context
+    def find_toolkit(self, machine: Machine, torch: Torch | None) -> MetalToolkit:
+        return machine.once(self.name, lambda: find_metal(machine.environment))
+
+    def plan(self, extension: Extension, context: Context) -> Plan:
         is_shader = [source.language == "metal" for source in extension.sources]
         if extension.emit == "metallib" and not all(is_shader):
             raise UsageError("a metallib is made from .metal sources alone")
         if extension.emit == "obj" and any(is_shader):
             raise UsageError("an object cannot hold .metal sources", "use --emit metallib")
-        xcrun = None
+        toolkit = xcrun = None
         if any(is_shader):
-            xcrun, version = find_metal()
-            context.decide("toolkit", version, "from xcrun")
+            toolkit = self.find_toolkit(context.machine, None)
+            context.decide("toolkit", str(toolkit), toolkit.reason)
+            xcrun = toolkit.xcrun
         compiler = host_compiler(context, extension)
         extension = for_apple(context, extension, compiler, _OLDEST_MACOS)
         units = [
-            self._shader(extension, source, xcrun)
+            _shader(context, extension, source, xcrun)
             if xcrun and shader
-            else self._host(extension, source, compiler)
+            else _host(context, extension, source, compiler)
             for source, shader in zip(extension.sources, is_shader, strict=True)
         ]
         flags = [word for each in _EMBED for word in ("-Xlinker", each)] if xcrun else []
@@ -85,6 +79,7 @@ class MetalBackend:
         linker = Linker(context, extension, compiler, flags)
 
         async def combine(engine: Engine, compiled: Sequence[Compiled]) -> Blob:
+            # After the units' results comes the stamp's, which is no shader.
             shaders = [c.objects[0] for c, s in zip(compiled, is_shader, strict=False) if s]
             others = [c for i, c in enumerate(compiled) if i >= len(units) or not is_shader[i]]
             objects = [blob for each in others for blob in each.objects]
@@ -95,7 +90,41 @@ class MetalBackend:
                 return library
             return await linker.link(engine, objects, {_LIBRARY: library})
 
-        return Plan(extension, units, combine, ("air64",) if xcrun else ())
+        return Plan(
+            extension=extension,
+            context=context,
+            backend=self.name,
+            compiler=compiler,
+            toolkit=toolkit,
+            targets=_AIR if toolkit else NO_TARGETS,
+            units=units,
+            combine=combine,
+            link_inputs=linker.inputs(),
+        )
+
+
+def _shader(context: Context, extension: Extension, source: Source, xcrun: Program) -> Unit:
+    settings = extension.settings
+    flags = [
+        f"-mmacosx-version-min={deployment_target(context, _OLDEST_MACOS)}",
+        *hostflags.definition_flags(settings),
+        # Metal's default is fast math.
+        "-ffast-math" if settings.device_fast_math else "-fno-fast-math",
+        *(["-gline-tables-only", "-frecord-sources"] if context.options.debug else []),
+        *settings.device_flags,
+        *source.flags,
+    ]
+    command = (*SDK, "metal", *tidy(flags, context.relative))
+    searched = [context.relative(folder) for folder in settings.include_dirs]
+    return OffloadUnit(context, extension, source, xcrun, command, searched, tool="metal")
+
+
+def _host(context: Context, extension: Extension, source: Source, compiler: HostCompiler) -> Unit:
+    if source.backend != "metal" or source.language is None:
+        return host_unit(context, extension, source, compiler)
+    flags = compiler.resolve_native(hostflags.host_flags(extension, source, compiler, context))
+    spelled, searched = (*flags, "-x", source.language), hostflags.search_dirs(flags, compiler)
+    return CommandUnit(context, extension, source, compiler.program, spelled, searched)
 
 
 def _library_step(extension: Extension, xcrun: Program, shaders: Sequence[Blob]) -> Step:
@@ -110,3 +139,6 @@ def _library_step(extension: Extension, xcrun: Program, shaders: Sequence[Blob])
         owner=extension.name,
         source=extension.output.name,
     )
+
+
+BACKEND = MetalBackend()

@@ -13,11 +13,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gpubuild.engine.cache.files import read_file
-from gpubuild.engine.step import Blob, digest_of
+from gpubuild.engine.step import Blob, digest_of, fingerprint
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
+
+T = TypeVar("T")
 
 FORMAT = "v1"
 _DEFAULT_LIMIT = "10G"
@@ -29,9 +32,9 @@ class LostBlob(Exception):
     """A blob was damaged, or trimmed away after a step had found it."""
 
 
-def cache_dir() -> Path:
-    if chosen := os.environ.get("GPUBUILD_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
+def cache_dir(environment: Environment) -> Path:
+    if chosen := environment.get("GPUBUILD_CACHE_DIR"):
+        return environment.cwd / Path(chosen).expanduser()
     import platformdirs
 
     return platformdirs.user_cache_path("gpubuild")
@@ -44,9 +47,9 @@ def parse_size(text: str, origin: str) -> int:
     return int(float(match[1]) * _UNITS[match[2] or ""])
 
 
-def size_limit() -> int:
+def size_limit(environment: Environment) -> int:
     variable = "GPUBUILD_CACHE_SIZE"
-    return parse_size(os.environ.get(variable) or _DEFAULT_LIMIT, variable)
+    return parse_size(environment.get(variable) or _DEFAULT_LIMIT, variable)
 
 
 def write_atomically(path: str, data: bytes, mode: int = 0o666) -> None:
@@ -165,6 +168,18 @@ class Store:
     def save(self, key: str, record: object) -> None:
         payload = json.dumps(record).encode()
         self._write("records", key, digest_of(key.encode() + payload).encode() + b"\n" + payload)
+
+    def memo(self, name: str, key: tuple[object, ...], compute: Callable[[], T]) -> T:
+        """What `compute` gives, kept under `name` and `key`, which must hold all that decides it.
+
+        The result must come back from JSON unchanged, and must not be None.
+        """
+        digest = fingerprint(name, *key)
+        result: T | None = self.load(digest)
+        if result is None:
+            result = compute()
+            self.save(digest, result)
+        return result
 
     @contextlib.contextmanager
     def lock(self, key: str, give_up: Callable[[], bool]) -> Iterator[None]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from gpubuild.engine.process import Cancellation, collect_outputs, run_locally, write_input
 from gpubuild.engine.remote.bundle import Bundle
 from gpubuild.engine.step import Program, Step
+from gpubuild.environment import Environment
 
 # Finds this machine's program of the same identity. It is sent by name, so it must be importable.
 Locate = Callable[[Program], Program | None]
@@ -52,7 +53,8 @@ def run_step(step: Step, key: str, inputs: bytes, locate: Locate) -> Reply:
             write_input(folder, input_name, data)
         threading.Thread(target=watch, daemon=True).start()
         try:
-            outcome, files = collect_outputs(step, folder, run_locally(step, folder, cancellation))
+            outcome = run_locally(step, folder, cancellation, Environment.current())
+            outcome, files = collect_outputs(step, folder, outcome)
         finally:
             done.set()
     outputs = None if outcome.status else Bundle(files, outcome.log, outcome.seconds).pack(key)

@@ -8,11 +8,18 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpubuild.environment import Environment
 from gpubuild.pyproject.migrate.recording import RecordedExtension, Recording
 
 _MACHINE_TESTS = re.compile(
-    r"torch\.(?:cuda|xpu|backends)\.[\w.]+|torch\.version\.\w+|torch\.__version__"
-    r"|sys\.platform|os\.name|platform\.(?:machine|system)|\b(?:CUDA|ROCM)_HOME\b|sys\.argv"
+    r"""
+      torch\.(?:cuda|xpu|backends)\.[\w.]+      # if torch.cuda.is_available():
+    | torch\.version\.\w+ | torch\.__version__  # if torch.version.hip:
+    | sys\.platform | os\.name | platform\.(?:machine|system)
+    | \b(?:CUDA|ROCM)_HOME\b                    # if CUDA_HOME is not None:
+    | sys\.argv                                 # if "--cuda_ext" in sys.argv:
+    """,
+    re.VERBOSE,
 )
 _LOADS_BY_PATH = re.compile(rb"\bload_library\(|\bCDLL\(|\bLoadLibrary\(")
 _KNOWN_TOOLS = {"cxx", "nvcc", "nvcc_dlink", "sycl"}
@@ -29,10 +36,10 @@ def _extension_gaps(extension: RecordedExtension) -> Iterator[str]:
         yield f"{extension.name}: export_symbols is left out"
 
 
-def _variables_read(recording: Recording) -> Iterator[str]:
+def _variables_read(recording: Recording, environment: Environment) -> Iterator[str]:
     for name, reader in sorted(recording.reads.items()):
         # A copy of the whole environment reads every name. Values may be secret.
-        if name not in os.environ:
+        if environment.lookup(name) is None:
             yield name
         elif os.fsencode(name) in Path(reader).read_bytes():
             yield f"{name} (set)"
@@ -47,7 +54,7 @@ def _files_that_load_by_path(recording: Recording) -> Iterator[str]:
                 yield str(path.relative_to(root))
 
 
-def script_gaps(recording: Recording) -> Iterator[str]:
+def script_gaps(recording: Recording, environment: Environment) -> Iterator[str]:
     source = Path(recording.root, "setup.py").read_bytes()
     if not recording.extensions:
         yield "setup() was given no extension on this machine"
@@ -62,10 +69,11 @@ def script_gaps(recording: Recording) -> Iterator[str]:
             yield f"{path} loads a library by path; if that is an extension, set guard = false"
     dropped = [flag for flag in recording.nvcc_removed if not flag.startswith("-D")]
     tests = _MACHINE_TESTS.findall(source.decode(errors="replace"))
+    variables = _variables_read(recording, environment)
     lists = {
         "replaces in torch's builder": recording.replaced,
         "removes from torch's nvcc flags": dropped,
-        "reads these variables; the table is for their present values": _variables_read(recording),
+        "reads these variables; the table is for their present values": variables,
         "consults these; the table is for this machine's answers": sorted(set(tests)),
         "sets": [name for name in recording.sets if name != "TORCH_CUDA_ARCH_LIST"],
         "runs": recording.runs,

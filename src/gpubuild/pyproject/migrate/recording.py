@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError, UsageError
 from gpubuild.machine.python import find_python
 
@@ -62,19 +62,19 @@ class Recording(msgspec.Struct):
     nvcc_added: list[str]
 
 
-def record_setup(root: Path) -> Recording:
+def record_setup(root: Path, environment: Environment) -> Recording:
     if not (root / "setup.py").is_file():
         raise UsageError(
             f"there is no setup.py in {root}",
             "name the folder that holds it, or start a project with gpubuild new",
         )
-    python = find_python().executable
+    python = find_python(environment).executable
     with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
         answer = Path(scratch, "recording.json")
         done = subprocess.run(
             [python, "-B", str(_RECORDER), str(answer)],
             cwd=root,
-            env={name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"},
+            env=environment.with_variables({"PYTHONSAFEPATH": None}).for_child(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,

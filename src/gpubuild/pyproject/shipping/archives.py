@@ -7,7 +7,6 @@ import csv
 import gzip
 import hashlib
 import io
-import os
 import tarfile
 import time
 import zipfile
@@ -16,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpubuild.engine.place import place
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 
 _FIRST_ZIP_SECOND = 315532800
@@ -36,8 +36,9 @@ def read_member(path: Path) -> Member:
     return Member(path.read_bytes(), bool(path.stat().st_mode & 0o100))
 
 
-def archive_time() -> int:
-    text = os.environ.get("SOURCE_DATE_EPOCH", "").strip()
+def archive_time(environment: Environment) -> int:
+    """The time for every file of an archive, within what both zip and gzip can record."""
+    text = environment.get("SOURCE_DATE_EPOCH").strip()
     if text and not text.isdecimal():
         raise UsageError(f"SOURCE_DATE_EPOCH: {text!r} is not a time", "give seconds since 1970")
     return min(max(int(text or time.time()), _FIRST_ZIP_SECOND), _LAST_GZIP_SECOND)
@@ -67,8 +68,8 @@ def _record(members: Mapping[str, Member], own_name: str) -> Member:
     return Member(text.getvalue().encode())
 
 
-def write_wheel(path: Path, members: Mapping[str, Member]) -> None:
-    metadata, date = f"{dist_info(members)}/", time.gmtime(archive_time())[:6]
+def write_wheel(path: Path, members: Mapping[str, Member], second: int) -> None:
+    metadata, date = f"{dist_info(members)}/", time.gmtime(second)[:6]
     record = f"{metadata}RECORD"
     names = sorted(members.keys() - {record}, key=lambda name: (name.startswith(metadata), name))
     ordered = {name: members[name] for name in names}
@@ -90,8 +91,8 @@ def read_sdist(path: Path) -> dict[str, Member]:
         }
 
 
-def write_sdist(path: Path, members: Mapping[str, Member]) -> None:
-    packed, second = io.BytesIO(), archive_time()
+def write_sdist(path: Path, members: Mapping[str, Member], second: int) -> None:
+    packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as sdist:
         for name, member in sorted(members.items()):
             info = tarfile.TarInfo(name)

@@ -6,17 +6,17 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
-from gpubuild.backends.cuda.toolkit import choose_toolkit
-from gpubuild.engine.cache.store import Store
+from packaging.version import Version
+
+from gpubuild.backends.cuda.toolkit import FIRST_WITH_WHEELS, choose_toolkit
+from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError, ToolchainError
 from gpubuild.machine.machine import Machine
-from gpubuild.machine.nvidia_gpus import visible_devices
 from gpubuild.model import Options
 from gpubuild.pyproject.selection import Wanted, backend_for, wanted_extensions
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.switches import Switches
 
-_FIRST_WITH_WHEELS = "13.0"
 # Left unnamed, crt and nvvm arrive in newer releases, whose PTX this ptxas refuses.
 _COMPILER = ("nvcc", "cudart", "cccl", "crt", "nvvm", "culibos")
 _LIBRARIES = ("cublas", "cufft", "curand", "cusolver", "cusparse", "nvjitlink", "nvrtc")
@@ -35,7 +35,7 @@ def _binding_packages(wanted: list[Wanted], machine: Machine) -> Iterator[str]:
 def _lacks_toolkit(machine: Machine, with_torch: bool) -> bool:
     compiler = machine.host().program.path
     try:
-        choose_toolkit(machine.python, machine.torch if with_torch else None, compiler)
+        choose_toolkit(machine, machine.torch if with_torch else None, compiler)
     except ToolchainError:
         return True
     return False
@@ -49,16 +49,17 @@ def _compiler_wheels(
     kernels = tree.table.kernels if options.backend in (None, "cuda") else ()
     optional = [*(each.optional for each in users), *(each.optional for each in kernels)]
     # Optional code is worth the download only where it can run.
-    if not optional or (all(optional) and not visible_devices()):
+    if not optional or (all(optional) and not machine.nvidia_gpus):
         return
     with_torch = any(each.entry.binding == "torch" for each in users)
     if with_torch and machine.torch is None:
         return
-    release = (machine.torch and machine.torch.cuda) or _FIRST_WITH_WHEELS
-    if float(release) < float(_FIRST_WITH_WHEELS):
+    torch_cuda = machine.torch and machine.torch.cuda
+    release = Version(torch_cuda) if torch_cuda else FIRST_WITH_WHEELS
+    if release < FIRST_WITH_WHEELS:
         if with_torch:
             return  # the build prints the conda command
-        release = _FIRST_WITH_WHEELS
+        release = FIRST_WITH_WHEELS
     if _lacks_toolkit(machine, with_torch):
         linked = " ".join(
             n for e in users for n in e.entry.libraries + e.sections["cuda"].libraries
@@ -68,11 +69,12 @@ def _compiler_wheels(
         yield f"cuda-toolkit[{','.join([*_COMPILER, *extras])}]=={release}.*"
 
 
-def build_requirements(tree: Tree, options: Options, switches: Switches) -> list[str]:
+def build_requirements(
+    tree: Tree, options: Options, switches: Switches, environment: Environment
+) -> list[str]:
     """Installers ask this before they ask for metadata, so a missing tool is no error here."""
     wanted = wanted_extensions(tree, switches)
-    with Store.temporary() as store:
-        machine = Machine(store)
+    with Machine.temporary(environment) as machine:
         requirements = list(_binding_packages(wanted, machine))
         if sys.platform == "linux":
             with contextlib.suppress(GpubuildError):

@@ -8,17 +8,16 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
-from gpubuild.events import Listener
 from gpubuild.model import Extension
 from gpubuild.pyproject.outputs import is_generated
 from gpubuild.pyproject.shipping import archives
-from gpubuild.pyproject.shipping.setuptools_hooks import call_setuptools
+from gpubuild.pyproject.shipping.setuptools_hooks import Setuptools
 from gpubuild.pyproject.table.extensions import sections_of, to_extension, to_kernel_file
 from gpubuild.pyproject.table.schema import BackendTable
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.sources import matches, refuse_empty_submodules
-from gpubuild.pyproject.table.switches import ConfigSettings
 
 _HEADER = re.compile(
     r".*\.(h|hh|hpp|hxx|h\+\+|H|cuh|inl|inc|ipp|tpp|tcc|def)|(LICEN[CS]E|COPYING).*"
@@ -99,16 +98,14 @@ def build_inputs(tree: Tree) -> set[Path]:
     return files
 
 
-def build_sdist(
-    tree: Tree, folder: Path, settings: ConfigSettings | None, listener: Listener
-) -> Path:
+def build_sdist(tree: Tree, folder: Path, setuptools: Setuptools, environment: Environment) -> Path:
     inputs = build_inputs(tree)
     with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
-        name: str = call_setuptools(tree, "build_sdist", Path(scratch), settings, listener)
+        name = setuptools.build_sdist(Path(scratch))
         members = archives.read_sdist(Path(scratch, name))
     top = next(iter(members)).partition("/")[0]
     for path in inputs:
         members.setdefault(f"{top}/{path.relative_to(tree.root)}", archives.read_member(path))
     kept = {p: m for p, m in members.items() if not is_generated(tree.table, p, m.data)}
-    archives.write_sdist(folder / name, kept)
+    archives.write_sdist(folder / name, kept, archives.archive_time(environment))
     return folder / name

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import codecs
 import configparser
-import json
-import os
+import contextlib
+import functools
 import re
 import subprocess
-import sys
 import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from pyproject_hooks import BuildBackendHookCaller
+
+from gpubuild.environment import Environment
 from gpubuild.errors import BuildError, UsageError
 from gpubuild.events import Listener, Note
 from gpubuild.pyproject.table.extensions import module_names
@@ -20,13 +24,8 @@ from gpubuild.pyproject.table.read import lookup
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.switches import ConfigSettings
 
-# Its hooks change the folder, sys.argv and logging, so they get a process of their own.
-_CALL = (
-    "import sys; del sys.path[:sys.path[0] == '']; import json, setuptools.build_meta as backend;"
-    " hook, arguments, answer = json.loads(sys.argv.pop());"
-    " result = getattr(backend, hook)(*arguments); open(answer, 'w').write(json.dumps(result))"
-)
-_BACKENDS = ("gpubuild.buildapi", "setuptools.build_meta", "setuptools.build_meta:__legacy__")
+_SETUPTOOLS = "setuptools.build_meta"
+_BACKENDS = ("gpubuild.buildapi", _SETUPTOOLS, f"{_SETUPTOOLS}:__legacy__")
 _DISCOVERY_KEYS = ("packages", "py-modules", "package-dir")
 
 
@@ -82,32 +81,73 @@ def _flat_layout(tree: Tree) -> dict[str, str]:
     return {"packages": "", "py_modules": ",".join(modules)}
 
 
-def _write_defaults(tree: Tree, hook: str, scratch: Path) -> Path:
-    config = configparser.ConfigParser(interpolation=None)
-    config.read(os.environ.get("DIST_EXTRA_CONFIG") or (), "utf-8")
-    defaults = {"options": _flat_layout(tree)}
-    if hook == "build_wheel":
+@dataclass(frozen=True)
+class Setuptools:
+    """setuptools' PEP 517 hooks for one project. Those that make a file give its name.
+
+    The hooks change the working folder, sys.argv and logging, so each gets a process of its own.
+    """
+
+    tree: Tree
+    environment: Environment
+    listener: Listener
+    settings: ConfigSettings | None = None  # the `-C` settings that are meant for setuptools
+
+    def build_requirements(self) -> list[str]:
+        """What a setup.py asks for in `setup_requires`."""
+        if not has_script(self.tree):
+            return []
+        with self._hooks() as hooks:
+            return list(hooks.get_requires_for_build_wheel(self.settings))
+
+    def prepare_metadata(self, folder: Path) -> str:
+        with self._hooks() as hooks:
+            return hooks.prepare_metadata_for_build_wheel(str(folder), self.settings)
+
+    def build_sdist(self, folder: Path) -> str:
+        with self._hooks() as hooks:
+            return hooks.build_sdist(str(folder), self.settings)
+
+    def build_wheel(self, folder: Path) -> str:
         # In the project's own build folder, deleted files would live on and reach the wheel.
-        defaults["build"] = {"build_base": str(scratch / "build").replace("%", "%%")}
-    config.read_dict(defaults)
-    with (path := scratch / "defaults.cfg").open("w", encoding="utf-8") as file:
-        config.write(file)
-    return path
+        with self._hooks(fresh_build_folder=True) as hooks:
+            return hooks.build_wheel(str(folder), self.settings)
 
+    def build_editable(self, folder: Path) -> str:
+        with self._hooks() as hooks:
+            return hooks.build_editable(str(folder), self.settings)
 
-def call_setuptools(
-    tree: Tree, hook: str, folder: Path | None, settings: ConfigSettings | None, listener: Listener
-) -> Any:
-    """What the PEP 517 hook of that name returns."""
-    _check_packable(tree)
-    with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
-        answer = Path(scratch, "answer.json")
-        arguments = [*([str(folder.absolute())] if folder else []), settings or None]
-        defaults = _write_defaults(tree, hook, Path(scratch))
+    @contextlib.contextmanager
+    def _hooks(self, fresh_build_folder: bool = False) -> Iterator[BuildBackendHookCaller]:
+        _check_packable(self.tree)
+        with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
+            config = configparser.ConfigParser(interpolation=None)
+            config.read(self.environment.get("DIST_EXTRA_CONFIG") or (), "utf-8")
+            config.read_dict({"options": _flat_layout(self.tree)})
+            if fresh_build_folder:
+                config.read_dict({"build": {"build_base": f"{scratch}/build".replace("%", "%%")}})
+            with open(path := f"{scratch}/defaults.cfg", "w", encoding="utf-8") as file:
+                config.write(file)
+            runner = functools.partial(self._run, {"DIST_EXTRA_CONFIG": path})
+            # pyproject_hooks raises the warnings of the hook's process again in this one.
+            with warnings.catch_warnings(record=True) as raised:
+                warnings.simplefilter("always", UserWarning)
+                yield BuildBackendHookCaller(str(self.tree.root), _SETUPTOOLS, runner=runner)
+        for warning in raised:
+            self._pass_on(str(warning.message))
+
+    def _run(
+        self,
+        variables: Mapping[str, str],
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+    ) -> None:
+        """Run a hook's process. Of its output, only warnings and the cause of a failure show."""
         done = subprocess.run(
-            [sys.executable, "-c", _CALL, json.dumps([hook, arguments, str(answer)])],
-            cwd=tree.root,
-            env={**os.environ, "DIST_EXTRA_CONFIG": str(defaults)},
+            cmd,
+            cwd=cwd,
+            env={**self.environment.for_child(), **variables, **(extra_environ or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -118,7 +158,9 @@ def call_setuptools(
             before, _, trace = done.stderr.partition("Traceback (most recent call last):\n")
             causes = [line for line in trace.splitlines() if not line.startswith("  ")]
             text = "\n".join([before, *causes]).strip() or done.stdout[-2000:]
-            raise BuildError(f"setuptools could not package {tree.name}:\n{text}")
-        if warnings := re.sub(r".*byte-compiling is disabled.*", "", done.stderr).strip():
-            listener(Note(f"setuptools says: {warnings}"))
-        return json.loads(answer.read_text())
+            raise BuildError(f"setuptools could not package {self.tree.name}:\n{text}")
+        self._pass_on(done.stderr)
+
+    def _pass_on(self, text: str) -> None:
+        if remark := re.sub(r".*byte-compiling is disabled.*", "", text).strip():
+            self.listener(Note(f"setuptools says: {remark}"))

@@ -6,13 +6,14 @@ import platform
 import re
 from collections.abc import Iterator, Sequence
 
-from gpubuild.backends.base import Plan
-from gpubuild.backends.bindings.python import parse_release
-from gpubuild.machine.python import Python
-from gpubuild.model import Extension
+from packaging.tags import Tag, cpython_tags, mac_platforms
 
-_MACOS_FLAG = re.compile(r"-mmacosx?-version-min=([0-9]+)(?:\.([0-9]+))?")
-_MACOS_PLATFORM = re.compile(r"macosx_([0-9]+)_(?:([0-9]+)_)?(\w+)")
+from gpubuild.backends.bindings.python import parse_release
+from gpubuild.backends.plan import Plan
+from gpubuild.machine.python import Python
+
+_MACOS_FLAG = re.compile(r"-mmacosx?-version-min=([0-9]+)(?:\.([0-9]+))?")  # ...-min=13.3
+_MACOS_PLATFORM = re.compile(r"macosx_([0-9]+)_(?:([0-9]+)_)?(\w+)")  # macosx_10_15_x86_64
 
 
 def _macos_floors(plans: Sequence[Plan]) -> Iterator[tuple[int, int]]:
@@ -24,11 +25,10 @@ def _macos_floors(plans: Sequence[Plan]) -> Iterator[tuple[int, int]]:
 
 
 def _macos_tag(release: tuple[int, int], processor: str) -> str:
+    """The most specific tag that an installer on that release of macOS accepts."""
     if processor == "arm64":
         release = max(release, (11, 0))
-    # From macOS 11 on, installers accept no minor version but 0.
-    major, minor = release if release < (11, 0) else (release[0], 0)
-    return f"macosx_{major}_{minor}_{processor}"
+    return next(mac_platforms(release, processor))
 
 
 def platform_tag(python: Python, plans: Sequence[Plan]) -> str:
@@ -41,20 +41,23 @@ def platform_tag(python: Python, plans: Sequence[Plan]) -> str:
     return _macos_tag(max(_macos_floors(plans), default=pythons), processor)
 
 
-def wheel_tag(extensions: Sequence[Extension], python: Python, plans: Sequence[Plan]) -> str:
+def wheel_tag(plans: Sequence[Plan], python: Python) -> Tag:
+    """The tag for these modules. It is made for `python`, which need not be the one that runs."""
     system = platform_tag(python, plans)
-    floors = [parse_release(e.settings.abi3, "abi3") for e in extensions if e.settings.abi3]
-    if len(floors) == len(extensions) and not python.free_threaded:
-        return "cp{}{}-abi3-{}".format(*max(floors), system)
-    name, abi = python.extension_suffix.lstrip(".").split("-")[:2]
-    short, abi = ("cp", f"cp{abi}") if name == "cpython" else ("pp", f"{name}_{abi}")
-    return "{}{}{}-{}-{}".format(short, *python.version, abi, system)
+    stable_since = [plan.extension.settings.abi3 for plan in plans]
+    if all(stable_since):
+        major, minor = max(parse_release(release or "", "abi3") for release in stable_since)
+        return Tag(f"cp{major}{minor}", "abi3", system)
+    # The suffix is such as .cpython-314t-x86_64-linux-gnu.so or .pypy311-pp73-x86_64-linux-gnu.so.
+    implementation, abi = python.extension_suffix.lstrip(".").split("-")[:2]
+    if implementation == "cpython":
+        return next(cpython_tags(python.version, [f"cp{abi}"], [system]))
+    return Tag("pp{}{}".format(*python.version), f"{implementation}_{abi}", system)
 
 
-def with_macos_floor(tag: str, plans: Sequence[Plan]) -> str:
+def with_macos_floor(tag: Tag, plans: Sequence[Plan]) -> Tag:
     """The tag that setuptools chose for extensions of its own, raised to what ours need."""
-    interpreter, _, system = tag.rpartition("-")
-    if not (macos := _MACOS_PLATFORM.fullmatch(system)):
+    if not (macos := _MACOS_PLATFORM.fullmatch(tag.platform)):
         return tag
     release = max([(int(macos[1]), int(macos[2] or 0)), *_macos_floors(plans)])
-    return f"{interpreter}-{_macos_tag(release, macos[3])}"
+    return Tag(tag.interpreter, tag.abi, _macos_tag(release, macos[3]))

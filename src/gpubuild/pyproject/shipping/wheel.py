@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
+
+from gpubuild.backends.targets import Origin
 from gpubuild.errors import UsageError
-from gpubuild.events import Listener
-from gpubuild.model import Options
-from gpubuild.pyproject.inplace import build_in_place
+from gpubuild.events import Note
+from gpubuild.pipeline import Session
+from gpubuild.pyproject.inplace import build_in_place, write_compile_commands
 from gpubuild.pyproject.job import Job
 from gpubuild.pyproject.outputs import is_generated
 from gpubuild.pyproject.shipping import archives
 from gpubuild.pyproject.shipping.archives import Member
-from gpubuild.pyproject.shipping.setuptools_hooks import call_setuptools
+from gpubuild.pyproject.shipping.setuptools_hooks import Setuptools
 from gpubuild.pyproject.shipping.tags import wheel_tag, with_macos_floor
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.switches import ConfigSettings, Switches
 
 
-def _retag(name: str, members: dict[str, Member], tag: str) -> str:
+def _retag(name: str, members: dict[str, Member], tag: Tag) -> str:
+    """Put `tag` into the wheel's metadata, and give the wheel's new name."""
     path = f"{archives.dist_info(members)}/WHEEL"
     lines = members[path].data.decode().splitlines()
     kept = [line for line in lines if line and not line.startswith(("Tag:", "Root-Is-Purelib:"))]
@@ -27,61 +33,64 @@ def _retag(name: str, members: dict[str, Member], tag: str) -> str:
     return f"{name.rsplit('-', 3)[0]}-{tag}.whl"
 
 
-def _python_files(
-    tree: Tree, hook: str, settings: ConfigSettings | None, listener: Listener
-) -> tuple[str, dict[str, Member]]:
-    archives.archive_time()  # refuses a bad SOURCE_DATE_EPOCH before any compile
+def _python_files(tree: Tree, hook: Callable[[Path], str]) -> tuple[str, dict[str, Member]]:
+    """The name and members of the wheel that a hook of setuptools makes, less our own outputs."""
     with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
-        name = call_setuptools(tree, hook, Path(scratch), settings, listener)
+        name = hook(Path(scratch))
         members = archives.read_wheel(Path(scratch, name))
     return name, {p: m for p, m in members.items() if not is_generated(tree.table, p, m.data)}
 
 
 def build_wheel(
+    session: Session,
     tree: Tree,
-    folder: Path,
-    options: Options,
     switches: Switches,
-    listener: Listener,
+    folder: Path,
     *,
     for_shipping: bool,
     settings: ConfigSettings | None = None,
+    database: Path | None = None,
 ) -> Path:
+    """Write a wheel into `folder`, and compile_commands.json to `database` if that is given."""
+    second = archives.archive_time(session.environment)
+    setuptools = Setuptools(tree, session.environment, session.announce, settings)
     with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
         staging = Path(scratch)
-        job = Job(tree, options, switches, listener, staging=staging, for_shipping=for_shipping)
-        name, members = _python_files(tree, "build_wheel", settings, listener)
+        job = Job(session, tree, switches, staging=staging, for_shipping=for_shipping)
+        if any(plan.targets.origin is Origin.DEVICES for plan in job.plans):
+            to_ship = "for one to ship, use `gpubuild build --wheel` or -C arch=common"
+            session.announce(Note(f"this wheel is for this machine's GPUs; {to_ship}"))
+        if database:
+            write_compile_commands(job.plans, tree.root, database)
+        name, members = _python_files(tree, setuptools.build_wheel)
         for module in job.guarded:
             if (guard := f"{module.replace('.', '/')}.py") in members:
                 cause = f"the import guard of {module} would overwrite {guard}"
                 raise UsageError(cause, "rename the extension or that file")
-        outcome = job.run()
-        for path in outcome.files:
+        for path in job.run():
             members.setdefault(path.relative_to(staging).as_posix(), archives.read_member(path))
     # A setup.py with extensions of its own has already made the wheel specific.
-    tag = "-".join(name.removesuffix(".whl").split("-")[-3:])
-    if job.extensions and tag.endswith("-none-any"):
-        name = _retag(name, members, wheel_tag(job.extensions, job.python, outcome.plans))
-    elif (raised := with_macos_floor(tag, outcome.plans)) != tag:
+    *_, tags = parse_wheel_filename(name)
+    tag = min(tags, key=str)
+    if job.module_plans and tag.platform == "any":
+        name = _retag(name, members, wheel_tag(job.module_plans, session.machine.python))
+    elif (raised := with_macos_floor(tag, job.module_plans)) != tag:
         name = _retag(name, members, raised)
-    archives.write_wheel(folder / name, members)
+    archives.write_wheel(folder / name, members, second)
     return folder / name
 
 
 def build_editable(
-    tree: Tree,
-    folder: Path,
-    options: Options,
-    switches: Switches,
-    listener: Listener,
-    settings: ConfigSettings | None,
+    session: Session, tree: Tree, switches: Switches, folder: Path, settings: ConfigSettings | None
 ) -> Path:
     """The modules stay in the source tree, so `gpubuild build --inplace` updates the install."""
-    build_in_place(tree, options, switches, listener)
-    name, members = _python_files(tree, "build_editable", settings, listener)
+    second = archives.archive_time(session.environment)
+    build_in_place(session, tree, switches)
+    setuptools = Setuptools(tree, session.environment, session.announce, settings)
+    name, members = _python_files(tree, setuptools.build_editable)
     if any("." not in entry.name for entry in tree.table.extensions):
         # Setuptools maps only the packages that it knows of.
         stem = archives.dist_info(members).removesuffix(".dist-info")
         members[f"__editable__.{stem}.modules.pth"] = Member(f"{tree.folder('')}\n".encode())
-    archives.write_wheel(folder / name, members)
+    archives.write_wheel(folder / name, members, second)
     return folder / name

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-
-import msgspec
+from typing import Any
 
 from gpubuild.model import Extension, Settings, Source
+from gpubuild.model.settings import DECLARATIONS, Kind
 from gpubuild.pyproject.table.read import SECTIONS, arch_text
 from gpubuild.pyproject.table.schema import (
     BackendTable,
@@ -15,27 +16,11 @@ from gpubuild.pyproject.table.schema import (
     ExtensionTable,
     KernelTable,
     SourceTable,
+    attribute_name,
 )
 from gpubuild.pyproject.table.sources import expand_sources, refuse_empty_submodules
 
-# NVIDIA's targets and libraries mean nothing on ROCm.
-_HIP_INHERITS = (
-    "name",
-    "sources",
-    "exclude",
-    "include_dirs",
-    "macros",
-    "host_flags",
-    "flags",
-    "fast_math",
-    "max_registers",
-    "rdc",
-)
-
-
-def _hip_from_cuda(hip: DeviceTable, cuda: BackendTable) -> DeviceTable:
-    inherited = {key: getattr(hip, key) or getattr(cuda, key) for key in _HIP_INHERITS}
-    return msgspec.structs.replace(hip, **inherited)
+_SECTION_KINDS = {"backend": BackendTable, "device": DeviceTable, "cuda": CudaTable}
 
 
 def sections_of(entry: ExtensionTable, root: Path) -> dict[str, BackendTable]:
@@ -44,9 +29,8 @@ def sections_of(entry: ExtensionTable, root: Path) -> dict[str, BackendTable]:
     for source in expand_sources(root, entry.sources, entry.exclude, entry.name):
         if source.backend:
             sections.setdefault(source.backend, DeviceTable())
-    if "cuda" in sections and not (entry.hip and entry.hip.sources):
-        cuda = sections["cuda"]
-        sections["hip"] = _hip_from_cuda(entry.hip, cuda) if entry.hip else cuda
+    if "cuda" in sections and not entry.hip:
+        sections["hip"] = sections["cuda"]  # its sources are hipified
     return sections
 
 
@@ -56,35 +40,18 @@ def module_names(entry: ExtensionTable) -> list[str]:
     return list(dict.fromkeys([entry.name, *(s.name for s in sections if s.name)]))
 
 
-def _settings(entry: ExtensionTable, section: BackendTable) -> Settings:
-    device = section if isinstance(section, DeviceTable) else DeviceTable()
-    return Settings(
-        include_dirs=(*entry.include_dirs, *section.include_dirs),
-        system_include_dirs=entry.system_include_dirs,
-        macros=(*entry.macros, *section.macros),
-        undefine=entry.undefine,
-        libraries=(*entry.libraries, *section.libraries),
-        library_dirs=(*entry.library_dirs, *section.library_dirs),
-        runtime_dirs=entry.runtime_dirs,
-        host_flags=(*entry.flags, *section.host_flags),
-        device_flags=device.flags,
-        device_link_flags=device.device_link_flags,
-        link_flags=(*entry.link_flags, *section.link_flags),
-        archs=arch_text(device.archs),
-        min_arch=arch_text(device.min_arch),
-        std=entry.std,
-        host_fast_math=entry.fast_math,
-        device_fast_math=device.fast_math,
-        max_registers=device.max_registers,
-        openmp=entry.openmp,
-        simd=entry.simd,
-        lto=entry.lto,
-        rdc=device.rdc,
-        cudart=section.cudart if isinstance(section, CudaTable) else "shared",
-        strip=entry.strip,
-        abi3=entry.abi3,
-        torch_stable_abi=entry.torch_stable_abi,
-    )
+def _settings(tables: Mapping[str, object]) -> Settings:
+    """The settings in these tables, which are given by their kind. Lists are joined in order."""
+    values: dict[str, Any] = {}
+    for name, setting in DECLARATIONS.items():
+        for kind in (kind for kind in tables if kind in setting.keys):
+            value = getattr(tables[kind], attribute_name(setting.keys[kind]))
+            if setting.kind.is_list:
+                value = (*values.get(name, ()), *value)
+            elif setting.kind in (Kind.ARCH, Kind.ARCH_LIST):
+                value = arch_text(value)
+            values[name] = value
+    return Settings(**values)
 
 
 def _checked_sources(
@@ -99,8 +66,10 @@ def _checked_sources(
 
 
 def to_extension(entry: ExtensionTable, section: BackendTable, root: Path) -> Extension:
-    """The extension on the back end of `section`. Its output is still to be chosen."""
-    name, settings = section.name or entry.name, _settings(entry, section)
+    """The extension on the back end of `section`. The caller gives it the path of its output."""
+    kinds = (kind for kind, table in _SECTION_KINDS.items() if isinstance(section, table))
+    settings = _settings({"extension": entry} | dict.fromkeys(kinds, section))
+    name = section.name or entry.name
     items, exclude = (*entry.sources, *section.sources), (*entry.exclude, *section.exclude)
     return Extension(
         name,
@@ -113,18 +82,11 @@ def to_extension(entry: ExtensionTable, section: BackendTable, root: Path) -> Ex
 
 
 def to_kernel_file(entry: KernelTable, root: Path) -> Extension:
-    """Its output is still to be chosen."""
+    """The kernel file as an extension. The caller gives it the path of its output."""
     output = PurePosixPath(entry.output)
-    settings = Settings(
-        include_dirs=entry.include_dirs,
-        macros=entry.macros,
-        device_flags=entry.flags,
-        archs=arch_text(entry.archs),
-        min_arch=arch_text(entry.min_arch),
-        std=entry.std,
-        device_fast_math=entry.fast_math,
-        max_registers=entry.max_registers,
-    )
+    settings = _settings({"kernel": entry})
     sources = _checked_sources(root, entry.sources, entry.exclude, entry.output, settings)
     emit = entry.emit or output.suffix[1:]
-    return Extension(output.name.partition(".")[0], Path(), sources, emit=emit, settings=settings)
+    return Extension(
+        output.name, Path(), sources, emit=emit, settings=settings, entry_points=entry.entry_points
+    )

@@ -15,6 +15,7 @@ import msgspec
 from gpubuild.errors import UsageError
 from gpubuild.model.archs import parse_archs
 from gpubuild.model.limits import MAX_BYTES, MAX_OUTPUTS
+from gpubuild.model.project import CUDA_FILE_KINDS
 from gpubuild.pyproject.table.schema import ArchList, DeviceTable, SourceTable, Table
 from gpubuild.pyproject.table.validate import Checker, Problem, closest
 
@@ -24,7 +25,6 @@ else:
     import tomli as tomllib
 
 SECTIONS = ("cuda", "hip", "sycl", "metal", "cpu")
-KERNEL_KINDS = ("ptx", "cubin", "fatbin")
 _SHOWN = 20
 _ROOT = "tool.gpubuild"
 
@@ -118,7 +118,7 @@ def _contradictions(table: Table) -> Iterator[Problem]:
         if str(output) in taken:
             yield Problem(f"{place}.output", f"an earlier kernel file is also {output}")
         taken.add(str(output))
-        if not kernel.emit and output.suffix[1:] not in KERNEL_KINDS:
+        if not kernel.emit and output.suffix[1:] not in CUDA_FILE_KINDS:
             yield Problem(place, f"emit is missing, and the name {output.name} does not say it")
         yield from _arch_problems(place, kernel)
 
@@ -131,9 +131,12 @@ def _lines(text: str) -> dict[str, int]:
     for number, line in enumerate(text.split("\n"), 1):
         if header := re.match(r"\s*(\[\[?) *([\w.-]+) *\]", line):
             place = header[2]
-            arrays[place] += header[1] == "[["
+            if header[1] == "[[":
+                arrays[place] += 1
+            # A header such as [tool.gpubuild.extensions.cuda] belongs to the latest extension.
             array = ".".join(place.split(".")[:3])
-            place = place.replace(array, f"{array}[{max(arrays[array] - 1, 0)}]", arrays[array] > 0)
+            if arrays[array]:
+                place = f"{array}[{arrays[array] - 1}]{place.removeprefix(array)}"
             lines.setdefault(place, number)
         elif key := re.match(r"\s*([\w.-]+) *=", line):
             lines.setdefault(f"{place}.{key[1]}", number)
@@ -151,6 +154,19 @@ def _refusal(problems: list[Problem], text: str) -> UsageError:
     return UsageError("\n".join(shown))
 
 
+def _complete_hip_section(extension: dict[str, Any]) -> None:
+    """A `hip` section with no sources is the `cuda` section, with its own keys in place of those.
+
+    This is done on the TOML values, as only they tell `fast-math = false` from no such key.
+    """
+    hip = extension.get("hip")
+    if hip is not None and not hip.get("sources"):
+        hip.pop("sources", None)
+        inherited = extension.get("cuda", {}).items()
+        keys = DeviceTable.__struct_encode_fields__
+        extension["hip"] = {key: value for key, value in inherited if key in keys} | hip
+
+
 def parse_table(values: Mapping[str, Any], text: str = "") -> Table:
     """`values` is what stands under `[tool.gpubuild]`. The file's `text` gives line numbers."""
     checker = Checker()
@@ -160,7 +176,9 @@ def parse_table(values: Mapping[str, Any], text: str = "") -> Table:
     table = msgspec.convert(checked, Table)
     if problems := list(_contradictions(table)):
         raise _refusal(problems, text)
-    return table
+    for extension in checked.get("extensions", ()):
+        _complete_hip_section(extension)
+    return msgspec.convert(checked, Table)
 
 
 def read_table(root: Path) -> Table:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import sys
 from collections.abc import Iterator
@@ -11,8 +10,8 @@ from pathlib import Path
 import msgspec
 from msgspec import inspect as types
 
-from gpubuild.model import Options
 from gpubuild.model.limits import MAX_BYTES, MAX_OUTPUTS, MAX_SOURCES
+from gpubuild.model.options import option_fields
 from gpubuild.model.read_options import variable_name
 from gpubuild.pyproject.table import schema
 from gpubuild.pyproject.table.validate import alternatives
@@ -20,7 +19,7 @@ from gpubuild.pyproject.table.validate import alternatives
 _INTRODUCTION = """\
 # Configuration
 
-<!-- Generated from src/gpubuild/pyproject/table/schema.py by `make reference`. -->
+<!-- Generated from model/settings.py and pyproject/table/schema.py by `make reference`. -->
 
 The reference for the `[tool.gpubuild]` table. [Packaging](packaging.md) shows it in use, and
 [gpubuild.schema.json](gpubuild.schema.json) describes it to editors.
@@ -84,7 +83,7 @@ def _rows(table: type[msgspec.Struct], shared: type[msgspec.Struct] | None) -> I
 
 
 def _option_rows() -> Iterator[str]:
-    for option in dataclasses.fields(Options):
+    for option in option_fields():
         value = option.metadata.get("metavar", "1")
         setting = f"{option.name.replace('_', '-')}={value}"
         yield f"| `{setting}` | `{variable_name(option.name)}` | {option.metadata['help']} |"

@@ -1,10 +1,15 @@
-"""The `[tool.gpubuild]` table. The reference page and the JSON schema are made from this file."""
+"""The shape of the `[tool.gpubuild]` table, from which its reference and JSON schema are made.
+
+The keys that set how code is compiled are declared in `gpubuild.model.settings`.
+"""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, defstruct
+
+from gpubuild.model.settings import DECLARATIONS, Kind
 
 
 def _doc(text: str) -> Meta:
@@ -22,27 +27,38 @@ Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$", examples=["MYPKG_CUDA"
 Release = Annotated[str, Meta(pattern=r"^[0-9]+\.[0-9]+$", examples=["3.10", "2.10"])]
 
 Exclude = Annotated[Words, _doc("Globs of files to leave out of `sources`.")]
-IncludeDirs = Annotated[Words, _doc("Folders to search for headers.")]
-Macros = Annotated[Words, _doc("`NAME` or `NAME=VALUE`, taken literally.")]
-Libraries = Annotated[Words, _doc("Names as for `-l`, or paths of `.a` and `.so` files.")]
-LibraryDirs = Annotated[Words, _doc("Folders to search for libraries.")]
-LinkFlags = Annotated[Words, _doc("Raw flags for the link.")]
-Archs = Annotated[
-    ArchList | None, _doc("Targets, unless `--arch` or a variable names others: `8.0;9.0+PTX`.")
-]
-MinArch = Annotated[Arch | None, _doc("Leave out targets older than this.")]
-DeviceFastMath = Annotated[bool, _doc("Fast math in device code.")]
-MaxRegisters = Annotated[
-    Annotated[int, Meta(ge=1, le=1024)] | None, _doc("The most registers for each GPU thread.")
-]
-Standard = Annotated[
-    Literal[11, 14, 17, 20, 23, 26] | None,
-    _doc("The oldest C++ standard that will do. It is raised if torch needs a newer one."),
-]
 
 
 class _Table(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True):
     pass
+
+
+_TYPES: dict[Kind, Any] = {
+    Kind.WORDS: Words,
+    Kind.FOLDERS: Words,
+    Kind.SWITCH: bool,
+    Kind.STANDARD: Literal[11, 14, 17, 20, 23, 26] | None,
+    Kind.REGISTERS: Annotated[int, Meta(ge=1, le=1024)] | None,
+    Kind.ARCH: Arch | None,
+    Kind.ARCH_LIST: ArchList | None,
+    Kind.RELEASE: Release | None,
+}
+
+
+def attribute_name(key: str) -> str:
+    """The name in Python of a key of the table."""
+    return key.replace("-", "_")
+
+
+def _with_settings(table: str, base: type[Struct] = _Table) -> Any:
+    """A base class that adds to `base` the keys that `Settings` declares for this kind of table."""
+    keys = []
+    for setting in DECLARATIONS.values():
+        if table in setting.keys:
+            values = Literal[setting.choices] if setting.choices else _TYPES[setting.kind]
+            described: Any = Annotated[values, _doc(setting.help)]
+            keys.append((attribute_name(setting.keys[table]), described, setting.default))
+    return defstruct(f"_{table}_settings", keys, bases=(base,), frozen=True, kw_only=True)
 
 
 class SourceTable(_Table, frozen=True, kw_only=True):
@@ -51,7 +67,7 @@ class SourceTable(_Table, frozen=True, kw_only=True):
     path: Annotated[Word, _doc("A file or a glob.")]
     flags: Annotated[Words, _doc("Raw flags for whichever compiler takes these files.")] = ()
     archs: Annotated[ArchList | None, _doc("Exactly these targets, whatever else is asked.")] = None
-    min_arch: MinArch = None
+    min_arch: Annotated[Arch | None, _doc(DECLARATIONS["min_arch"].help)] = None
     compile_as: Annotated[
         Literal["c", "c++", "cuda", "hip", "sycl"] | None,
         _doc("The language, where the file's suffix does not say it."),
@@ -63,41 +79,23 @@ Sources = Annotated[
 ]
 
 
-class BackendTable(_Table, frozen=True, kw_only=True):
+class BackendTable(_with_settings("backend")):  # type: ignore[misc]
     """What is added when the extension is built for one back end."""
 
     name: Annotated[ModuleName | None, _doc("The module's name on this back end.")] = None
     sources: Sources = ()
     exclude: Exclude = ()
-    include_dirs: IncludeDirs = ()
-    macros: Macros = ()
-    libraries: Libraries = ()
-    library_dirs: LibraryDirs = ()
-    link_flags: LinkFlags = ()
-    host_flags: Annotated[Words, _doc("Raw flags for the C and C++ sources.")] = ()
 
 
-class DeviceTable(BackendTable, frozen=True, kw_only=True):
+class DeviceTable(_with_settings("device", BackendTable)):  # type: ignore[misc]
     """The section of a GPU back end."""
 
-    flags: Annotated[Words, _doc("Raw flags for the device compiler.")] = ()
-    archs: Archs = None
-    min_arch: MinArch = None
-    fast_math: DeviceFastMath = False
-    max_registers: MaxRegisters = None
-    rdc: Annotated[bool, _doc("Relocatable device code, with the device link.")] = False
-    device_link_flags: Annotated[Words, _doc("Raw flags for the device link.")] = ()
 
-
-class CudaTable(DeviceTable, frozen=True, kw_only=True):
+class CudaTable(_with_settings("cuda", DeviceTable)):  # type: ignore[misc]
     """The section of the CUDA back end."""
 
-    cudart: Annotated[
-        Literal["shared", "static", "none"], _doc("How the CUDA runtime is linked.")
-    ] = "shared"
 
-
-class ExtensionTable(_Table, frozen=True, kw_only=True):
+class ExtensionTable(_with_settings("extension")):  # type: ignore[misc]
     """One module."""
 
     name: Annotated[ModuleName, _doc("The name that it is imported by.")]
@@ -107,28 +105,6 @@ class ExtensionTable(_Table, frozen=True, kw_only=True):
     ] = "none"
     sources: Sources = ()
     exclude: Exclude = ()
-    include_dirs: IncludeDirs = ()
-    system_include_dirs: Annotated[Words, _doc("The same, with their warnings silenced.")] = ()
-    macros: Macros = ()
-    undefine: Annotated[Words, _doc("Macros to undefine, such as `NDEBUG`.")] = ()
-    libraries: Libraries = ()
-    library_dirs: LibraryDirs = ()
-    runtime_dirs: Annotated[Words, _doc("More rpaths, such as `$ORIGIN/lib`.")] = ()
-    flags: Annotated[Words, _doc("Raw flags for the C and C++ sources.")] = ()
-    link_flags: LinkFlags = ()
-    std: Standard = None
-    fast_math: Annotated[bool, _doc("Fast math in host code. It never reaches the link.")] = False
-    openmp: Annotated[bool, _doc("Compile and link with OpenMP.")] = False
-    simd: Annotated[
-        Literal["portable", "avx2", "native"],
-        _doc("`avx2` applies on x86 only. `native` runs only on CPUs like the builder's."),
-    ] = "portable"
-    lto: Annotated[bool, _doc("Optimise host code at link time.")] = False
-    strip: Annotated[bool, _doc("Remove the symbol table, except with `--debug`.")] = False
-    abi3: Annotated[Release | None, _doc("Use Python's stable ABI, from this release on.")] = None
-    torch_stable_abi: Annotated[
-        Release | None, _doc("Use torch's stable ABI, from this release on.")
-    ] = None
     mode: Annotated[
         Literal["required", "optional", "opt-in"],
         _doc("`optional` is skipped when its toolchain is missing, `opt-in` until switched on."),
@@ -143,7 +119,7 @@ class ExtensionTable(_Table, frozen=True, kw_only=True):
     cuda: Annotated[CudaTable | None, _doc("For NVIDIA GPUs.")] = None
     hip: Annotated[
         DeviceTable | None,
-        _doc("For AMD GPUs. Without it, or without `sources`, the `cuda` section is hipified."),
+        _doc("For AMD GPUs. Without `sources`, it takes each key that it lacks from `cuda`."),
     ] = None
     sycl: Annotated[DeviceTable | None, _doc("For Intel GPUs.")] = None
     metal: Annotated[DeviceTable | None, _doc("For Apple GPUs.")] = None
@@ -152,7 +128,7 @@ class ExtensionTable(_Table, frozen=True, kw_only=True):
     ] = None
 
 
-class KernelTable(_Table, frozen=True, kw_only=True):
+class KernelTable(_with_settings("kernel")):  # type: ignore[misc]
     """A file of device code that the package loads by itself, with its manifest beside it."""
 
     output: Annotated[Word, _doc("Its path in the wheel, such as `mypkg/kernels.ptx`.")]
@@ -162,14 +138,6 @@ class KernelTable(_Table, frozen=True, kw_only=True):
         Literal["ptx", "cubin", "fatbin"] | None, _doc("By default, the suffix of `output`.")
     ] = None
     entry_points: Annotated[Words, _doc("Kernels that it must hold, or the build fails.")] = ()
-    include_dirs: IncludeDirs = ()
-    macros: Macros = ()
-    flags: Annotated[Words, _doc("Raw flags for nvcc.")] = ()
-    archs: Archs = None
-    min_arch: MinArch = None
-    std: Standard = None
-    fast_math: DeviceFastMath = False
-    max_registers: MaxRegisters = None
     optional: Annotated[
         bool, _doc("With no toolkit, write only a manifest that says why it is unavailable.")
     ] = False

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.model import Options
+from gpubuild.model.options import is_switch, option_fields
 from gpubuild.model.read_options import parse_switch, read_options, variable_name
 from gpubuild.pyproject.table.extensions import module_names
 from gpubuild.pyproject.table.schema import ExtensionTable, Table
@@ -21,26 +21,29 @@ _FOR_SETUPTOOLS = ("--build-option", "--global-option", "editable-mode", "editab
 
 @dataclass(frozen=True)
 class Skipped:
+    """Why an extension is not built, and what would have it built."""
+
     reason: str
     fix: str
 
 
 @dataclass(frozen=True)
 class Switches:
-    """What was typed. It beats the variables."""
+    """Which extensions the user switched on or off. The two lists beat the variables."""
 
+    environment: Environment
     enable: Sequence[str] = ()
     disable: Sequence[str] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)
 
     def _state(self, variable: str | None) -> bool | None:
-        text = variable and self.variables.get(variable, os.environ.get(variable, "")).strip()
+        """Whether a project's own variable is on or off. None if it is not set."""
+        text = self.environment.get(variable).strip() if variable else ""
         return parse_switch(text, variable) if variable and text else None
 
     def _listed(self, option: str, table: Table) -> list[set[str]]:
         """The names typed, and those in the option's variable."""
         known = ["all", *(name for entry in table.extensions for name in module_names(entry))]
-        lists = (",".join(getattr(self, option)), os.environ.get(variable_name(option), ""))
+        lists = (",".join(getattr(self, option)), self.environment.get(variable_name(option)))
         listed = [set(re.findall(r"[^\s,;]+", text)) for text in lists]
         # The variable reaches every project that an installer builds, so it may name others'.
         if unknown := listed[0] - set(known):
@@ -76,16 +79,20 @@ class Switches:
 
 
 @dataclass(frozen=True)
-class Request:
+class HookSettings:
+    """An installer's `-C` settings, sorted by whom they are for."""
+
     options: Options
     switches: Switches
     for_setuptools: dict[str, str | Sequence[str]]
     ignored: list[str]
 
 
-def read_config_settings(settings: ConfigSettings | None, table: Table) -> Request:
-    """An installer's `-C` settings."""
-    fields = {each.name.replace("_", "-"): each for each in dataclasses.fields(Options)}
+def read_config_settings(
+    settings: ConfigSettings | None, table: Table, environment: Environment
+) -> HookSettings:
+    """Sort out the settings. One that names a project's own switch stands for that variable."""
+    fields = {each.name.replace("_", "-"): each for each in option_fields()}
     named = {name for entry in table.extensions for name in (entry.switch, entry.skip_switch)}
     given: dict[str, object] = {}
     lists: dict[str, Sequence[str]] = {"enable": (), "disable": ()}
@@ -102,10 +109,10 @@ def read_config_settings(settings: ConfigSettings | None, table: Table) -> Reque
         elif key in fields:
             # `python -m build -Cdebug` passes an empty value.
             text = ";".join(values) if key == "arch" else values[-1]
-            given[fields[key].name] = text or (fields[key].default is False or None)
+            given[fields[key].name] = text or ("1" if is_switch(fields[key]) else None)
         elif guess := closest(key, [*fields, *lists]):
             raise UsageError(f"-C {typed}: unknown setting", f"did you mean -C {guess}?")
         else:
             ignored.append(typed)  # uv hands every setting to every project
-    switches = Switches(lists["enable"], lists["disable"], variables)
-    return Request(read_options(given), switches, passed_on, ignored)
+    switches = Switches(environment.with_variables(variables), lists["enable"], lists["disable"])
+    return HookSettings(read_options(environment, given), switches, passed_on, ignored)

@@ -11,12 +11,12 @@ import pytest
 
 from gpubuild.backends.host.markers import read_text
 from gpubuild.narrowing.tool import declarations as kinds
-from gpubuild.narrowing.tool.effects import acts_by_being_there
-from gpubuild.narrowing.tool.index import Index
+from gpubuild.narrowing.tool.effects import has_effect_if_unused
+from gpubuild.narrowing.tool.index import DeclarationIndex
 from gpubuild.narrowing.tool.lexing import masked, words
-from gpubuild.narrowing.tool.needs import converts_implicitly
-from gpubuild.narrowing.tool.selection import is_reached_by_name_only
-from gpubuild.narrowing.tool.unit import Unit
+from gpubuild.narrowing.tool.preprocessed import PreprocessedText
+from gpubuild.narrowing.tool.required_classes import has_converting_constructor
+from gpubuild.narrowing.tool.rule import is_used_by_name_only
 from support import REPOSITORY
 
 pytestmark = pytest.mark.toolchains
@@ -38,8 +38,8 @@ SOURCE = "#include <torch/extension.h>\n#include <torch/script.h>\n"
 def torchs_code(text, root):
     """The masked text with blanks for all but torch's headers, so that clang's offsets hold."""
     parts = []
-    for piece in Unit(text).pieces:
-        marker = f"{piece.marker} {piece.move}{piece.flags}" if piece.marker else ""
+    for piece in PreprocessedText(text).pieces:
+        marker = f"{piece.location} {piece.direction}{piece.flags}" if piece.location else ""
         is_torchs = piece.file.path.startswith(f"{root.resolve()}/")
         parts += [" " * len(marker), masked(piece.text) if is_torchs else " " * len(piece.text)]
     return "".join(parts)
@@ -47,7 +47,7 @@ def torchs_code(text, root):
 
 def declaration_at(declarations, offset):
     found = declarations[bisect.bisect_right(declarations, offset, key=lambda d: d.start) - 1]
-    is_inside = found.kind == kinds.CLASS and offset > found.braces
+    is_inside = found.kind == kinds.CLASS and offset > found.body_start
     return declaration_at(found.members, offset) if is_inside else found
 
 
@@ -55,7 +55,7 @@ def disagreement(ours, theirs, index):
     """How the narrower could wrongly leave this out, if it could."""
     if ours.kind == kinds.UNKNOWN:
         return None  # it always stays
-    if ours.kind == kinds.USING and ours.parent and not is_reached_by_name_only(ours):
+    if ours.kind == kinds.USING_DECLARATION and ours.parent and not is_used_by_name_only(ours):
         return None  # clang calls inherited constructors by the name of the heir
     name = theirs["name"].partition("<")[0]
     name = name.removeprefix("~") if name else "".join(re.findall(r"for (\w+)>", theirs["name"]))
@@ -73,18 +73,18 @@ def disagreement(ours, theirs, index):
     # A member goes with its class, wherever a friend of that class belongs.
     if not ours.parent and not set(ours.namespace) <= {*theirs["namespace"], *qualifiers}:
         return f"is in {theirs['namespace']}"
-    if ours.parent and is_reached_by_name_only(ours):
+    if ours.parent and is_used_by_name_only(ours):
         if theirs["kind"] == "FIELD_DECL":
             return "is a data member"
         # One that overrides is kept by the name in its base.
         if theirs["is_virtual"] and not ours.parent.rest.strip():
             return "is virtual"
-    if ours.parent and theirs["converts"] and not converts_implicitly(ours.parent):
+    if ours.parent and theirs["converts"] and not has_converting_constructor(ours.parent):
         # Of constructors that take no argument or several, an operand can use none.
         listed = ours.parameters.count(",") + bool(ours.parameters.strip())
         if listed == 1 and ours.parent.name not in ours.parameters:
             return "converts to its class"
-    if theirs["is_mutable_global"] and not acts_by_being_there(ours, index):
+    if theirs["is_mutable_global"] and not has_effect_if_unused(ours, index):
         return None if ours.specifiers & {"inline", "constexpr"} else "defines an object"
     return None
 
@@ -100,7 +100,7 @@ def test_the_index_agrees_with_clang(work, torch):
         CLANG / "python", Path(__file__).with_name("clang_ast.py"), "a.ii", "-std=c++20"
     )
     code = torchs_code(read_text(str(work.root / "a.ii")), root)
-    index = Index(code)
+    index = DeclarationIndex(code)
     in_torch = [each for each in json.loads(dump.stdout) if code[each["offset"]] != " "]
     pairs = [(declaration_at(index.declarations, each["offset"]), each) for each in in_torch]
     wrong = [

@@ -3,11 +3,11 @@
 import pytest
 
 from gpubuild.narrowing.tool import declarations as kinds
-from gpubuild.narrowing.tool.bodies import becomes_a_declaration, is_only_host_code
-from gpubuild.narrowing.tool.effects import acts_by_being_there
-from gpubuild.narrowing.tool.index import Index
+from gpubuild.narrowing.tool.bodies import becomes_a_declaration, has_host_only_body
+from gpubuild.narrowing.tool.effects import has_effect_if_unused
+from gpubuild.narrowing.tool.index import DeclarationIndex
 from gpubuild.narrowing.tool.lexing import masked
-from gpubuild.narrowing.tool.needs import needed_classes
+from gpubuild.narrowing.tool.required_classes import required_classes
 
 TYPES = """
     namespace at {
@@ -24,7 +24,7 @@ TYPES = """
 
 
 def last(code):
-    index = Index(masked(TYPES + code))
+    index = DeclarationIndex(masked(TYPES + code))
     return index.declarations[-1], index
 
 
@@ -54,8 +54,8 @@ def last(code):
         ("typedef unsigned long A[2];", kinds.ALIAS, "A"),
         ("typedef int (*A)(int, int);", kinds.ALIAS, "A"),
         ("namespace py = pybind11;", kinds.ALIAS, "py"),
-        ("using ::c10::Half;", kinds.USING, "Half"),
-        ("using namespace c10;", kinds.DIRECTIVE, ""),
+        ("using ::c10::Half;", kinds.USING_DECLARATION, "Half"),
+        ("using namespace c10;", kinds.USING_DIRECTIVE, ""),
         ("constexpr array<int, 2> v = {f(1, 2), 3};", kinds.VARIABLE, "v"),
         ("template <class T> concept C = true;", kinds.VARIABLE, "C"),
         ('static_assert(f(1), "x");', kinds.ASSERTION, ""),
@@ -118,7 +118,7 @@ def test_the_namespaces_that_code_has_to_spell(code, namespace):
     ],
 )
 def test_needed_classes(code, needed):
-    assert needed_classes(*last(code)) == set(needed.split())
+    assert required_classes(*last(code)) == set(needed.split())
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_needed_classes(code, needed):
     ],
 )
 def test_what_acts_by_being_there(code, acts):
-    assert acts_by_being_there(*last(code)) is acts
+    assert has_effect_if_unused(*last(code)) is acts
 
 
 @pytest.mark.parametrize(
@@ -167,4 +167,4 @@ def test_what_acts_by_being_there(code, acts):
 def test_which_bodies_can_go(member, fate):
     (function,) = last(f"struct S {{ {member} }};")[0].members
     emptied = "tag" if becomes_a_declaration(function) else "trap"
-    assert (emptied if is_only_host_code(function) else "stays") == fate
+    assert (emptied if has_host_only_body(function) else "stays") == fate

@@ -9,7 +9,7 @@ from gpubuild.backends.host.markers import (
     unfold_raw_strings,
 )
 from gpubuild.narrowing.tool import lexing
-from gpubuild.narrowing.tool.unit import Unit
+from gpubuild.narrowing.tool.preprocessed import PreprocessedText
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_marker_in_a_raw_string_is_neither_moved_nor_followed():
     text = '# 1 "a.cpp"\nauto s = R"(\n# 1 "b.h" 1\n)";\n# 1 "c.h" 1\nint c;\n'
     moved = text.replace('"a.cpp', '"/top/a.cpp').replace('"c.h', '"/top/c.h')
     assert relocate(text, {"": "/top"}) == moved
-    unit = Unit(fold_raw_strings(text))
+    unit = PreprocessedText(fold_raw_strings(text))
     assert [file.path.rpartition("/")[2] for file in unit.files] == ["", "c.h"]
     assert unfold_raw_strings(unit.render(lambda file: False)) == text
 
@@ -87,7 +87,7 @@ def test_groups_nest_to_any_depth(group, rest):
 
 @pytest.mark.parametrize("text", ["(a", "{ { }", "<a<b>", "[["])
 def test_an_open_group_is_unreadable(text):
-    with pytest.raises(lexing.Unreadable):
+    with pytest.raises(lexing.ParseError):
         lexing.after_group(text, 0)
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gpubuild.narrowing.tool.main import Settings, narrow
+from gpubuild.narrowing.tool.main import NarrowerOptions, narrow
 from gpubuild.narrowing.tool.torch_layout import examine
 
 HEADERS = """
@@ -97,7 +97,7 @@ def narrowed(work, source, *flags):
     work.write("a.cpp", "#include <torch/extension.h>\n" + source)
     text = work.run(COMPILER, "-Iinclude", *flags, "-E", work.root / "a.cpp").stdout
     text = text.replace('"include/', f'"{work.root}/include/')
-    return text, narrow(text, Settings(examine(str(work.root / "include"), False)))[0]
+    return text, narrow(text, NarrowerOptions(examine(str(work.root / "include"), False)))[0]
 
 
 def exit_status(work, text):

@@ -7,7 +7,7 @@ import pytest
 from tiny_torch import build, write_operators, write_torch
 
 from gpubuild.narrowing.tool import shortlist
-from gpubuild.narrowing.tool.main import Settings, narrow
+from gpubuild.narrowing.tool.main import NarrowerOptions, narrow
 from gpubuild.narrowing.tool.torch_layout import examine
 from support import ran
 
@@ -81,8 +81,8 @@ def test_real_torch_narrows_to_the_same_code_either_way(work):
     flags = ["-std=c++20", f"-I{root}", f"-I{root}/torch/csrc/api/include", "-E", "a.cpp"]
     whole, short = (work.run("g++", *first, *flags).stdout for first in ([], [f"-I{folder}"]))
     assert len(short) < 0.7 * len(whole)
-    short, omitted = shortlist.adopt(short, root, folder, str(work.root / "a.d"))
-    settings = Settings(layout, ["/usr/include/c++"], ["/usr"])
+    short, omitted = shortlist.restore_list_paths(short, root, folder, str(work.root / "a.d"))
+    settings = NarrowerOptions(layout, ["/usr/include/c++"], ["/usr"])
     texts = narrow(whole, settings)[0], narrow(short, settings, omitted)[0]
     codes = [re.sub(r"(?m)^# [0-9].*", "", text).split() for text in texts]
     assert codes[0] == codes[1]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpubuild.narrowing.tool.lexing import Unreadable
+from gpubuild.narrowing.tool.lexing import ParseError
 from gpubuild.narrowing.tool.statements import statements
 
 STATEMENTS = [
@@ -51,5 +51,5 @@ def test_access_labels_belong_to_no_member():
 
 @pytest.mark.parametrize("code", ["int a", "namespace a { int b;", "int a; }", "namespace { a }"])
 def test_what_does_not_balance_is_unreadable(code):
-    with pytest.raises(Unreadable):
+    with pytest.raises(ParseError):
         statements(code, 0, len(code))

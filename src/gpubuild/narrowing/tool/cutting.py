@@ -1,4 +1,9 @@
-"""Takes out of the text what a selection does not keep, and leaves every line in its place."""
+"""Removes from torch's headers the declarations and bodies that `rule` did not keep.
+
+Positions refer to the joined code that the index was made from. Masking moves nothing, so they
+also hold for the real text of the pieces. Line breaks and most directives are never removed, so
+that `__builtin_LINE()` and error messages give the same lines as they do without narrowing.
+"""
 
 from __future__ import annotations
 
@@ -7,102 +12,134 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpubuild.backends.host.markers import FOLDED_NEWLINE
-from gpubuild.narrowing.tool.bodies import becomes_a_declaration, emptied_from
+from gpubuild.narrowing.tool.bodies import becomes_a_declaration, start_of_emptied_text
 from gpubuild.narrowing.tool.declarations import CLASS, Declaration
-from gpubuild.narrowing.tool.index import FOREIGN_TEXT, Index
+from gpubuild.narrowing.tool.index import FOREIGN_PLACEHOLDER, DeclarationIndex
 from gpubuild.narrowing.tool.lexing import masked
-from gpubuild.narrowing.tool.selection import Selection
+from gpubuild.narrowing.tool.preprocessed import Piece
+from gpubuild.narrowing.tool.rule import KeepRule
 from gpubuild.narrowing.tool.statements import Statement
 from gpubuild.narrowing.tool.trap import TRAP_CALL, TRAP_TAG
-from gpubuild.narrowing.tool.unit import Piece
 
-# These belong to the statement after them, and go with it. Any other directive lasts.
-_ATTACHED_PRAGMA = r"""\ *\#\ *pragma\ +(?:
-    (?:no)?unroll | nv_exec_check_disable | hd_warning_disable | GCC\ +(?:unroll|ivdep)
-    | clang\ +loop | omp\ +(?!(?:end\ +|begin\ +)?declare\ +target)
-)"""
-_LASTING_DIRECTIVE = re.compile(rf"\n(?!{_ATTACHED_PRAGMA})\ *\#.*", re.X)
-_UNFLAGGED_MARKER = re.compile(r'(\n# [0-9]+ "[^\n]*")(?=\n|\Z)')
+# A directive that stays when the code around it goes, such as a line marker or `#pragma pack(1)`.
+# The exceptions are the pragmas that apply only to the statement after them, and so go with it.
+_PRESERVED_DIRECTIVE = re.compile(
+    r"""
+    \n
+    (?! \ *\#\ *pragma\ +
+        (?: (?:no)?unroll                                   # #pragma unroll 4
+          | nv_exec_check_disable | hd_warning_disable
+          | GCC\ +(?:unroll|ivdep)
+          | clang\ +loop
+          | omp\ +(?!(?:end\ +|begin\ +)?declare\ +target)  # #pragma omp parallel for
+        )
+    )
+    \ *\#.*
+    """,
+    re.VERBOSE,
+)
+# A line marker with nothing after its path: `# 12 "a.h"`.
+_MARKER_WITHOUT_FLAGS = re.compile(r'(\n# [0-9]+ "[^\n]*")(?=\n|\Z)')
+_SYSTEM_HEADER_FLAG = " 3"
 
 
-class Cut(NamedTuple):
+class _Cut(NamedTuple):
+    """A range of text to remove. Its line breaks stay, between `opening` and `closing`."""
+
     start: int
     end: int
-    opening: str = ""  # what takes its place, before and after the line breaks that it held
+    opening: str = ""
     closing: str = ""
 
 
 def joined_code(pieces: Sequence[Piece | None]) -> str:
-    """The masked text of torch's pieces as one. None stands for foreign code between them."""
-    return masked("".join(piece.text if piece else FOREIGN_TEXT for piece in pieces))
+    """Join and mask torch's pieces. None stands for a piece between them that is not torch's."""
+    return masked("".join(piece.text if piece else FOREIGN_PLACEHOLDER for piece in pieces))
 
 
-def cut(pieces: Sequence[Piece | None], index: Index, selection: Selection) -> None:
-    """Change the text of the pieces whose `joined_code` the index was made from."""
+def cut(pieces: Sequence[Piece | None], index: DeclarationIndex, rule: KeepRule) -> None:
+    """Edit the pieces in place. The index must have been made from their `joined_code`."""
     by_start = {declaration.start: declaration for declaration in index.declarations}
 
-    def in_block(found: list[Statement]) -> tuple[list[Cut], bool]:
-        """The cuts, and whether anything stays."""
-        cuts: list[Cut] = []
+    def cuts_in_block(block: list[Statement]) -> tuple[list[_Cut], bool]:
+        """Return the cuts in order, and whether any statement of the block stays."""
+        cuts: list[_Cut] = []
         any_stays = False
-        for statement in found:
+        for statement in block:
             if statement.block is None:
-                stays = by_start[statement.start] in selection.kept
-                inner = _in_declaration(by_start[statement.start], selection) if stays else []
+                declaration = by_start[statement.start]
+                stays = declaration in rule.kept
+                inner_cuts = _cuts_in_declaration(declaration, rule) if stays else []
             else:
-                inner, stays = in_block(statement.block)
-                # A namespace must exist wherever it did, and hold the foreign code that it held.
-                stays = stays or statement.start in index.first_blocks
-                stays = stays or index.code.find(FOREIGN_TEXT, statement.braces, statement.end) >= 0
-            cuts += inner if stays else [Cut(statement.start, statement.end)]
-            any_stays |= stays
+                inner_cuts, has_content = cuts_in_block(statement.block)
+                stays = has_content or _stays_even_if_empty(statement, index)
+            if stays:
+                cuts += inner_cuts
+                any_stays = True
+            else:
+                cuts.append(_Cut(statement.start, statement.end))
         return cuts, any_stays
 
-    _apply(pieces, _merged(in_block(index.statements)[0]))
+    cuts, _ = cuts_in_block(index.statements)
+    _apply(pieces, _merged(cuts))
 
 
-def _in_declaration(declaration: Declaration, selection: Selection) -> list[Cut]:
-    if declaration in selection.emptied:
-        end = declaration.braces + len(declaration.body.rstrip())
+def _stays_even_if_empty(block: Statement, index: DeclarationIndex) -> bool:
+    """A namespace must be declared as early as it was, and enclose the headers that it did."""
+    if block.start in index.first_blocks:
+        return True
+    return index.code.find(FOREIGN_PLACEHOLDER, block.body_start, block.end) >= 0
+
+
+def _cuts_in_declaration(declaration: Declaration, rule: KeepRule) -> list[_Cut]:
+    """Return the cuts inside a declaration that stays: its body, or some of its members."""
+    if declaration in rule.emptied:
+        body_end = declaration.body_start + len(declaration.body.rstrip())
         if not becomes_a_declaration(declaration):
-            return [Cut(declaration.braces, end, f"{{ {TRAP_CALL}", "}")]
-        tag = declaration.start + len(declaration.head) - len(declaration.head.lstrip())
-        return [Cut(tag, tag, TRAP_TAG), Cut(emptied_from(declaration), end, ";")]
+            return [_Cut(declaration.body_start, body_end, f"{{ {TRAP_CALL}", "}")]
+        first_token = declaration.body_start - len(declaration.head.lstrip())
+        return [
+            _Cut(first_token, first_token, TRAP_TAG),
+            _Cut(start_of_emptied_text(declaration), body_end, ";"),
+        ]
     cuts = []
-    for member in declaration.members if declaration.kind == CLASS else ():
-        if member in selection.kept:
-            cuts += _in_declaration(member, selection)
-        else:
-            cuts.append(Cut(member.start, member.end))
+    if declaration.kind == CLASS:
+        for member in declaration.members:
+            if member in rule.kept:
+                cuts += _cuts_in_declaration(member, rule)
+            else:
+                cuts.append(_Cut(member.start, member.end))
     return cuts
 
 
-def _merged(cuts: list[Cut]) -> Iterator[Cut]:
-    last = Cut(0, 0)
+def _merged(cuts: list[_Cut]) -> Iterator[_Cut]:
+    """Join the cuts that touch and insert nothing, so that there are fewer to apply."""
+    last = _Cut(0, 0)
     for each in cuts:
         if each.start == last.end and not (each.opening or last.opening):
-            last = Cut(last.start, each.end)
+            last = _Cut(last.start, each.end)
         else:
             yield last
             last = each
     yield last
 
 
-def _apply(pieces: Sequence[Piece | None], cuts: Iterator[Cut]) -> None:
-    """A cut may run through several pieces."""
-    current, offset = next(cuts, None), 0
+def _apply(pieces: Sequence[Piece | None], cuts: Iterator[_Cut]) -> None:
+    """Walk through the pieces and the cuts together. One cut may run through several pieces."""
+    current = next(cuts, None)
+    offset = 0  # where the piece starts in the joined code
     for piece in pieces:
         if piece is None:
-            offset += len(FOREIGN_TEXT)
+            offset += len(FOREIGN_PLACEHOLDER)
             continue
         text, parts, position = piece.text, [], 0
         while current and current.start < offset + len(text):
             start, end = max(current.start - offset, 0), max(current.end - offset, 0)
             opening = current.opening if current.start >= offset else ""
-            parts += [text[position:start], opening, _line_breaks_of(text[start:end])]
+            parts += [text[position:start], opening, _line_breaks_and_directives(text[start:end])]
             position = end
             if end > len(text):
-                break
+                break  # The cut goes on in the next piece.
             parts.append(current.closing)
             current = next(cuts, None)
         offset += len(text)
@@ -110,20 +147,22 @@ def _apply(pieces: Sequence[Piece | None], cuts: Iterator[Cut]) -> None:
         _mark_as_system_header(piece)
 
 
-def _line_breaks_of(text: str) -> str:
-    """The line breaks of the text, and the directives that have to last."""
+def _line_breaks_and_directives(text: str) -> str:
+    """Return what remains of text that is cut."""
+    if "#" not in text:
+        return _line_breaks(text)
     parts, position = [], 0
-    for directive in _LASTING_DIRECTIVE.finditer(text) if "#" in text else ():
-        parts += [_breaks(text[position : directive.start()]), directive[0]]
+    for directive in _PRESERVED_DIRECTIVE.finditer(text):
+        parts += [_line_breaks(text[position : directive.start()]), directive[0]]
         position = directive.end()
-    return "".join([*parts, _breaks(text[position:])])
+    return "".join([*parts, _line_breaks(text[position:])])
 
 
-def _breaks(text: str) -> str:
+def _line_breaks(text: str) -> str:
     return "\n" * (text.count("\n") + text.count(FOLDED_NEWLINE))
 
 
 def _mark_as_system_header(piece: Piece) -> None:
-    """Or compilers would warn of the parameters and private fields that nothing uses any more."""
-    piece.flags = piece.flags or " 3"
-    piece.text = _UNFLAGGED_MARKER.sub(r"\1 3", piece.text)
+    """Stop compilers from warning of the parameters and private fields that are now unused."""
+    piece.flags = piece.flags or _SYSTEM_HEADER_FLAG
+    piece.text = _MARKER_WITHOUT_FLAGS.sub(rf"\1{_SYSTEM_HEADER_FLAG}", piece.text)

@@ -1,4 +1,16 @@
-"""What one statement declares. A statement of any form that is not known here is `UNKNOWN`."""
+"""Reads one statement, to find what kind of thing it declares and under which names.
+
+This is no full parser of C++. It knows the forms that torch's headers use, and reads only the head
+of a statement, which is the text before its braces. Any other form gets the kind `UNKNOWN`, and
+such a declaration is never left out on its own. So giving up is safe, and a wrong name is not.
+
+A head is read in two parts. The *prefix* runs to the end of the declared name, and has `@` in
+place of each list of template arguments. The *rest* is what follows:
+
+    head      static pair<A, B> C<T>::f(int x) const
+    prefix    static pair@ C@::f
+    rest      (int x) const
+"""
 
 from __future__ import annotations
 
@@ -8,7 +20,7 @@ from typing import NamedTuple
 
 from gpubuild.narrowing.tool.lexing import (
     IDENTIFIER,
-    Unreadable,
+    ParseError,
     after_group,
     split_at_commas,
     without_attributes,
@@ -16,76 +28,152 @@ from gpubuild.narrowing.tool.lexing import (
 )
 from gpubuild.narrowing.tool.statements import Statement, statements
 
-CLASS = "class"
-FORWARD = "forward declaration"  # of a class, also as a friend
+# The kinds of declaration.
+CLASS = "class"  # the definition of a class, a struct or a union
+FORWARD = "forward declaration"  # `class C;` or `friend class C;`
 ENUM = "enum"
-ALIAS = "alias"  # of a type or a namespace
-USING = "using-declaration"
-DIRECTIVE = "using-directive"
-VARIABLE = "variable"  # a concept too
-FUNCTION = "function"  # a deduction guide too, under the name of its class
-CONSTRUCTOR = "constructor"  # a destructor too
+ALIAS = "alias"  # a `typedef`, `using A = B;` or `namespace a = b;`
+USING_DECLARATION = "using-declaration"  # `using a::B;`
+USING_DIRECTIVE = "using-directive"  # `using namespace a;`
+VARIABLE = "variable"  # also a data member or a concept
+FUNCTION = "function"  # also a deduction guide, under the name of its class
+CONSTRUCTOR = "constructor"  # also a destructor
 OPERATOR = "operator"
-ASSERTION = "assertion"  # an empty statement too
+ASSERTION = "assertion"  # a `static_assert`, or an empty statement
 UNKNOWN = "unknown"
 
-_TEMPLATE = re.compile(r"\s*(?:extern\s+)?template\b\s*")
+# What stands for an unnamed namespace in `Declaration.namespace`.
+UNNAMED_NAMESPACE = ""
+
+_TEMPLATE_KEYWORD = re.compile(r"\s*(?:extern\s+)?template\b\s*")
+# The word that tells the form of a statement, such as `class` in `friend class C`.
 _FIRST_WORD = re.compile(r"\s*(?:(?:friend|__extension__)\s+)?(\w*)")
-# What ends the name of a declaration, or opens a group that has to be skipped on the way there.
-_LANDMARK = re.compile(
-    r"""[<(=\[{] | :(?<!::)(?!:) | operator\b(?<!\w.{8})
-      | (?:decltype|explicit|requires)(?<!\w.{8})\s*\( | __typeof__\s*\(""",
-    re.X,
+# What ends the prefix of a head, or opens a group that has to be skipped on the way there.
+# The keywords have eight letters each, so `(?<!\w.{8})` after one says that a word starts with it.
+# That is quicker than `\b` before it, which would be tried at every position.
+_PREFIX_END_OR_GROUP = re.compile(
+    r"""
+      [<(=\[{]                                          # f<, f(, v =, v[ or v{
+    | :(?<!::)(?!:)                                     # struct S : Base
+    | operator\b (?<!\w.{8})                            # bool operator==
+    | (?:decltype|explicit|requires)(?<!\w.{8}) \s*\(   # decltype(x) f()
+    | __typeof__ \s*\(
+    """,
+    re.VERBOSE,
 )
-# The end of an outline, as in `static int a::B@::~c@`: its arguments, name, tilde and qualifier.
-# It is matched backwards, since a search from the start would try every word on the way.
-_QUALIFIER_BACKWARDS = r"((?:\s*::\s*@?\s*\w+)*)"
-_NAME_BACKWARDS = re.compile(rf"\s*(@?)\s*(\w+)(?:\s*(~))?{_QUALIFIER_BACKWARDS}")
-# The whole outline of a class or an enum: `struct a::B@ final`.
-_TYPE = re.compile(
-    r"""\s*(?:friend\s+)? (?:class|struct|union|enum(?:\s+class|\s+struct)?)\b \s*(?:::)?
-        ((?:\w+\s*@?\s*::\s*)*) (\w*) \s*(@?) \s*(?:final\s*)?$""",
-    re.X,
+# The name that ends a prefix, such as `a::B@::~c@` in `static int a::B@::~c@`. It is matched
+# against the reversed text, since a search from the start would try every word on the way.
+_REVERSED_NAME = re.compile(
+    r"""
+    \s* (@?)                            # its template arguments
+    \s* (\w+)                           # the name: c
+    (?: \s* (~) )?                      # the tilde of a destructor
+    ( (?: \s*::\s* @? \s*\w+ )* )       # the qualifier: a::B@::
+    """,
+    re.VERBOSE,
 )
-_USING = re.compile(r"\s*using\s+(?:typename\s+)?[^,=]*::\s*(\w+)\s*$")
-_ALIAS = re.compile(r"\s*(?:using|namespace)\s+(\w+)\s*=")
-_POINTER_TO_FUNCTION = re.compile(r"\(\s*(?:[\w:]+\s*::\s*)?[*&]\s*(\w+)\s*\)")
-_OPERATOR_SYMBOL = re.compile(r"operator\s*(?:\(\s*\)|[^(]*)\s*")
-_SECOND_DECLARATOR = re.compile(r"\s*(?:\(|\[(?!\[))")
-# `T name` or `T& name` can only be a parameter, never the argument of a constructor.
-_CERTAINLY_A_PARAMETER = re.compile(r"\s*(?:$|void\s*$|[\w:]+(?:<.*>)?[&*]*\s+[&*]*\w)", re.S)
-_NOT_A_TYPE = {"static", "inline", "constexpr", "consteval", "explicit", "virtual", "friend"}
-_QUALIFIERS_OF_A_TYPE = {"const", "volatile", "mutable", "typename", "struct", "class"}
+# The whole prefix of a class or an enum, such as `struct a::B@ final`.
+_TYPE_PREFIX = re.compile(
+    r"""
+    \s* (?:friend\s+)?
+    (?: class | struct | union | enum(?:\s+class|\s+struct)? )\b \s* (?:::)?
+    (?P<qualifier> (?:\w+\s*@?\s*::\s*)* )      # a::
+    (?P<name> \w* ) \s*                         # B, or nothing for an unnamed type
+    (?P<arguments> @? ) \s*
+    (?:final\s*)? $
+    """,
+    re.VERBOSE,
+)
+# `using ::c10::Half`. It does not match a list of names, as in `using a::b, c::d`.
+_USING_ONE_NAME = re.compile(
+    r"""
+    \s* using\s+ (?:typename\s+)?
+    [^,=]* ::\s*                    # ::c10::
+    (?P<name>\w+) \s*$              # Half
+    """,
+    re.VERBOSE,
+)
+# `using A =` or `namespace a =`.
+_ALIAS_NAME = re.compile(r"\s*(?:using|namespace)\s+(?P<name>\w+)\s*=")
+# The `(*F)` of `typedef int (*F)(int)`, with only one `*` or `&`.
+_POINTER_DECLARATOR = re.compile(
+    r"""
+    \( \s*
+    (?: [\w:]+ \s*::\s* )?          # the class of a pointer to a member: (C::*F)
+    [*&] \s* (?P<name>\w+) \s*
+    \)
+    """,
+    re.VERBOSE,
+)
+# The name of an operator, up to its parameters.
+_OPERATOR_NAME = re.compile(
+    r"""
+    operator \s*
+    (?: \(\s*\)                     # operator()
+      | [^(]*                       # operator== or operator bool
+    ) \s*
+    """,
+    re.VERBOSE,
+)
+# A `(`, or a `[` that does not open an attribute.
+_CALL_OR_SUBSCRIPT = re.compile(r"\s*(?:\(|\[(?!\[))")
+# The start of text in parentheses that can only be parameters, and not a constructor's arguments.
+_CERTAINLY_PARAMETERS = re.compile(
+    r"""
+    \s*(?:
+        $                                       # f()
+      | void \s*$                               # f(void)
+      | [\w:]+ (?:<.*>)? [&*]* \s+ [&*]* \w     # f(T x) or f(a::B<T>& x)
+    )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+# Neither kind of word names a type, so a function that has only these has no return type.
+_DECLARATION_SPECIFIERS = {
+    *("static", "inline", "constexpr", "consteval", "explicit", "virtual", "friend")
+}
+_TYPE_MODIFIERS = {"const", "volatile", "mutable", "typename", "struct", "class"}
 
 
-class _Name(NamedTuple):
-    before: str
-    qualifier: str
-    tilde: str
-    name: str
-    arguments: str
+class _QualifiedName(NamedTuple):
+    """The parts of a prefix. The examples are from `static int a::B@::~c@`."""
+
+    before: str  # `static int `
+    qualifier: str  # `a::B@::`
+    tilde: str  # `~`, or empty
+    name: str  # `c`
+    arguments: str  # `@`, or empty
 
 
-def _last_name(outline: str) -> _Name:
-    found = _NAME_BACKWARDS.match(outline[::-1])
+def _last_name(prefix: str) -> _QualifiedName:
+    found = _REVERSED_NAME.match(prefix[::-1])
     if found is None:
-        raise Unreadable
+        raise ParseError
     arguments, name, tilde, qualifier = (each[::-1] for each in found.groups(""))
-    return _Name(outline[: len(outline) - found.end()], qualifier, tilde, name, arguments)
+    name_start = len(prefix) - found.end()
+    return _QualifiedName(prefix[:name_start], qualifier, tilde, name, arguments)
 
 
 class Declaration:
     """A statement of a namespace or of a class, and what could be read from it."""
 
     kind = UNKNOWN
-    names: tuple[str, ...] = ()  # all that it declares in the scope where it stands
-    owner = ""  # the `B` of `void a::B::f() {}`
-    specifiers: Set[str] = frozenset()  # the words before its name
-    template_parameters: Set[str] | None = None  # None if it is no template, empty if `template<>`
-    is_instantiation = False  # `template class X<int>;`, with or without `extern`
-    arguments: tuple[str, ...] = ()  # each list of template arguments in its qualified name
+    # The names that it declares in its own scope. Only an unscoped enum has more than one.
+    names: tuple[str, ...] = ()
+    # The last part of its qualifier, such as the `B` of `void a::B::f() {}`.
+    owner = ""
+    # The words before its name, including those of its type.
+    specifiers: Set[str] = frozenset()
+    # This is None if it is not a template, and empty for `template <>`.
+    template_parameters: Set[str] | None = None
+    # Whether it is an explicit instantiation: `template class X<int>;`, with or without `extern`.
+    is_instantiation = False
+    # The text of each `<...>` in its qualified name. A specialisation has at least one.
+    template_arguments: tuple[str, ...] = ()
+    # The text between the parentheses of a function.
     parameters = ""
-    rest = ""  # what follows the parameters of a function, or the name of anything else
+    # What follows the parameters of a function, or the name of anything else.
+    rest = ""
 
     def __init__(
         self,
@@ -94,16 +182,17 @@ class Declaration:
         namespace: tuple[str, ...] = (),
         parent: Declaration | None = None,
     ) -> None:
+        """`parent` is the class in whose braces the statement stands."""
         self._code = code
-        self.start, self.braces, self.end, _ = statement
+        self.start, self.body_start, self.end, _ = statement
         self.namespace = namespace
         self.parent = parent
-        self.head = code[self.start : self.braces]
-        self.has_body = code[self.braces] == "{"
+        self.head = code[self.start : self.body_start]
+        self.has_body = code[self.body_start] == "{"
         self._members: list[Declaration] | None = None
         try:
             self._read(without_attributes(self.head))
-        except Unreadable:
+        except ParseError:
             self.kind, self.names = UNKNOWN, ()
         self.name = self.names[0] if self.names else ""
         self.is_function = self.kind in (FUNCTION, CONSTRUCTOR, OPERATOR)
@@ -112,18 +201,23 @@ class Declaration:
 
     @property
     def body(self) -> str:
-        """Its last braces and what follows them, without the semicolon."""
-        return self._code[self.braces : self.end].removesuffix(";")
+        """Its last pair of braces and whatever follows them, without the semicolon."""
+        return self._code[self.body_start : self.end].removesuffix(";")
 
     @property
     def members(self) -> list[Declaration]:
-        """Those of a class. If they cannot be told apart, they are one `UNKNOWN`."""
+        """The members of a class, which are read on first use since most classes are left out.
+
+        If the body cannot be split into statements, all of it is one `UNKNOWN` member.
+        """
         if self._members is None:
-            start, end = self.braces + 1, self._code.rindex("}", self.braces, self.end)
+            start, end = self.body_start + 1, self._code.rindex("}", self.body_start, self.end)
             try:
-                found = statements(self._code, start, end)
-                self._members = [Declaration(self._code, s, self.namespace, self) for s in found]
-            except Unreadable:
+                self._members = [
+                    Declaration(self._code, statement, self.namespace, self)
+                    for statement in statements(self._code, start, end)
+                ]
+            except ParseError:
                 whole = Declaration(self._code, Statement(start, end, end), self.namespace, self)
                 whole.kind, whole.names = UNKNOWN, ()
                 self._members = [whole]
@@ -131,152 +225,176 @@ class Declaration:
 
     def _read(self, head: str) -> None:
         head = self._read_template_clauses(head)
-        first = _FIRST_WORD.match(head)[1]  # type: ignore[index]  # it matches any text
-        if first in ("static_assert", "_Static_assert") or not (head.strip() or self.has_body):
+        first_word = _FIRST_WORD.match(head)[1]  # type: ignore[index]  # it matches any text
+        is_empty = not (head.strip() or self.has_body)
+        if is_empty or first_word in ("static_assert", "_Static_assert"):
             self.kind = ASSERTION
-        elif first in ("using", "namespace"):
+        elif first_word in ("using", "namespace"):
             self._read_using(head)
-        elif first == "typedef":
+        elif first_word == "typedef":
             self._read_typedef(head)
         else:
-            outline, rest = self._outline(head)
-            named = _TYPE.match(outline)
-            if named and rest[:1] in ("", ":"):
-                self._read_type(named, rest, is_enum=first == "enum")
+            prefix, rest = self._split_after_name(head)
+            type_prefix = _TYPE_PREFIX.match(prefix)
+            if type_prefix and (not rest or rest.startswith(":")):
+                self._read_type(type_prefix, rest, is_enum=first_word == "enum")
             elif rest.startswith("operator"):
-                self._read_operator(outline, rest)
+                self._read_operator(prefix, rest)
             else:
-                self._read_function_or_variable(outline, rest)
+                self._read_function_or_variable(prefix, rest)
 
     def _read_template_clauses(self, head: str) -> str:
-        while clause := _TEMPLATE.match(head):
-            if not head.startswith("<", clause.end()):
+        """Record the parameters of each leading `template <...>`, and return what follows."""
+        while keyword := _TEMPLATE_KEYWORD.match(head):
+            opening = keyword.end()
+            if not head.startswith("<", opening):
                 self.is_instantiation = True
-                return head[clause.end() :]
-            end = after_group(head, clause.end())
-            parameters = split_at_commas(head[clause.end() + 1 : end - 1])
-            # An unnamed one gives the last word of its type, which is no name of torch's.
-            names = (IDENTIFIER.findall(each.partition("=")[0])[-1:] for each in parameters)
-            self.template_parameters = set(self.template_parameters or ()).union(*names)
+                return head[opening:]
+            end = after_group(head, opening)
+            names = set(self.template_parameters or ())
+            for parameter in split_at_commas(head[opening + 1 : end - 1]):
+                without_default = parameter.partition("=")[0]
+                # If the parameter has no name, this takes the last word of its type instead.
+                if identifiers := IDENTIFIER.findall(without_default):
+                    names.add(identifiers[-1])
+            self.template_parameters = names
             head = head[end:]
         return head
 
-    def _outline(self, head: str) -> tuple[str, str]:
-        """The head up to the end of its name, with `@` for each `<...>`, and the rest of it."""
+    def _split_after_name(self, head: str) -> tuple[str, str]:
+        """Return the prefix and the rest, and record the text that each `@` stands for."""
         parts, position = [], 0
-        groups: list[str] = []
-        while landmark := _LANDMARK.search(head, position):
-            parts.append(head[position : landmark.start()])
-            position = landmark.start()
-            if landmark[0] == "<":
+        argument_lists: list[str] = []
+        while found := _PREFIX_END_OR_GROUP.search(head, position):
+            parts.append(head[position : found.start()])
+            token, position = found[0], found.start()
+            if token == "<":
                 position = after_group(head, position)
-                groups.append(head[landmark.end() : position - 1])
+                argument_lists.append(head[found.end() : position - 1])
                 parts.append("@")
-            elif landmark[0].endswith("(") and landmark[0] != "(":
-                position = after_group(head, landmark.end() - 1)
-                # `explicit(false)` is not explicit, so that word must not be left.
-                parts.append(" " if landmark[0].startswith(("explicit", "requires")) else "__type ")
+            elif token.endswith("(") and token != "(":
+                position = after_group(head, found.end() - 1)
+                # `decltype(x)` is a type, so a word takes its place. The word `explicit` must not
+                # stay, since `explicit(false)` is not explicit.
+                parts.append(" " if token.startswith(("explicit", "requires")) else "__type ")
             else:
                 break
         else:
             parts.append(head[position:])
             position = len(head)
-        self.arguments = tuple(groups)
+        self.template_arguments = tuple(argument_lists)
         return "".join(parts), head[position:]
 
-    def _take_qualifier(self, qualifier: str, own_arguments: str) -> None:
-        """Note the owner, and forget the argument lists that belong to the return type."""
+    def _read_qualifier(self, qualifier: str, own_arguments: str) -> None:
+        """Record the owner, and forget the template arguments that belong to the return type."""
         if qualifier:
             self.owner = IDENTIFIER.findall(qualifier)[-1]
-        count = (qualifier + own_arguments).count("@")
-        self.arguments = self.arguments[len(self.arguments) - count :]
+        lists_in_name = (qualifier + own_arguments).count("@")
+        lists_in_return_type = len(self.template_arguments) - lists_in_name
+        self.template_arguments = self.template_arguments[lists_in_return_type:]
 
     def _read_using(self, head: str) -> None:
-        if alias := _ALIAS.match(head):
-            self.kind, self.names, self.rest = ALIAS, (alias[1],), head[alias.end() :]
-        elif head.split()[1:2] == ["namespace"]:
-            self.kind = DIRECTIVE
+        if alias := _ALIAS_NAME.match(head):
+            self.kind, self.names = ALIAS, (alias["name"],)
+            self.rest = head[alias.end() :]
+            return
+        _, *after_keyword = head.split()
+        if after_keyword and after_keyword[0] == "namespace":
+            self.kind = USING_DIRECTIVE
         elif "operator" in words(head):
             self.kind = OPERATOR
-        elif (using := _USING.match(head)) and "enum" not in words(head):
-            self.kind, self.names = USING, (using[1],)
+        elif (using := _USING_ONE_NAME.match(head)) and "enum" not in words(head):
+            self.kind, self.names = USING_DECLARATION, (using["name"],)
 
     def _read_typedef(self, head: str) -> None:
         if self.has_body or len(split_at_commas(head)) > 1:
-            raise Unreadable
-        outline, rest = self._outline(head)
-        self.arguments = ()
-        if pointer := _POINTER_TO_FUNCTION.match(rest):
-            self.kind, self.names = ALIAS, (pointer[1],)
+            raise ParseError  # It can declare several names.
+        prefix, rest = self._split_after_name(head)
+        self.template_arguments = ()
+        if pointer := _POINTER_DECLARATOR.match(rest):
+            self.kind, self.names = ALIAS, (pointer["name"],)
         elif not rest.startswith("("):
-            self.kind, self.names = ALIAS, (_last_name(outline).name,)
+            self.kind, self.names = ALIAS, (_last_name(prefix).name,)
         self.rest = head
 
-    def _read_type(self, named: re.Match[str], rest: str, is_enum: bool) -> None:
-        qualifier, name, arguments = named.groups()
+    def _read_type(self, prefix: re.Match[str], rest: str, is_enum: bool) -> None:
         if self.has_body and not self.body.rstrip().endswith("}"):
-            raise Unreadable  # it declares an object too
-        self._take_qualifier(qualifier, arguments)
-        self.names, self.rest = (name,) if name else (), rest
+            raise ParseError  # It declares an object too, as `struct S {} s;` does.
+        self._read_qualifier(prefix["qualifier"], prefix["arguments"])
+        name = prefix["name"]
+        self.names = (name,) if name else ()
+        self.rest = rest
         if is_enum:
-            enumerators = split_at_commas(self.body.rstrip()[1:-1]) if self.has_body else []
-            if not words(named[0]) & {"class", "struct"}:
-                self.names += tuple(e for each in enumerators for e in IDENTIFIER.findall(each)[:1])
+            inside_braces = self.body.rstrip().removeprefix("{").removesuffix("}")
+            enumerators = split_at_commas(inside_braces) if self.has_body else []
+            is_unscoped = words(prefix[0]).isdisjoint(("class", "struct"))
+            if is_unscoped:
+                first_words = map(IDENTIFIER.search, enumerators)
+                self.names += tuple(word[0] for word in first_words if word)
             self.kind = ENUM
         elif name:
             self.kind = CLASS if self.has_body else FORWARD
 
-    def _read_operator(self, outline: str, rest: str) -> None:
-        self._take_qualifier(_last_name(f"{outline} operator").qualifier, "")
-        self.specifiers = words(outline)
-        self._read_parameters(rest, _OPERATOR_SYMBOL.match(rest).end())  # type: ignore[union-attr]
+    def _read_operator(self, prefix: str, rest: str) -> None:
+        self._read_qualifier(_last_name(f"{prefix} operator").qualifier, "")
+        self.specifiers = words(prefix)
+        name_end = _OPERATOR_NAME.match(rest).end()  # type: ignore[union-attr]  # see `_read`
+        self._read_parameters(rest, name_end)
         self.kind = OPERATOR
 
     def _read_parameters(self, rest: str, opening: int) -> None:
         if not rest.startswith("(", opening):
-            raise Unreadable
+            raise ParseError
         end = after_group(rest, opening)
         self.parameters, self.rest = rest[opening + 1 : end - 1], rest[end:]
-        # `T (max)()`, `void (*f)(int)` and `int f(), g();` have a name where none is looked for.
-        if _SECOND_DECLARATOR.match(self.rest):
-            raise Unreadable
+        if _CALL_OR_SUBSCRIPT.match(self.rest):
+            raise ParseError  # The parentheses held the name, as in `T (max)()` or `void (*f)()`.
         if "," in self.rest and not self.has_body and len(split_at_commas(self.rest)) > 1:
-            raise Unreadable
+            raise ParseError  # It declares several names, as `int f(), g();` does.
 
-    def _read_function_or_variable(self, outline: str, rest: str) -> None:
-        if "," in outline:
-            raise Unreadable
-        before, qualifier, tilde, name, arguments = _last_name(outline)
-        self._take_qualifier(qualifier, arguments)
+    def _read_function_or_variable(self, prefix: str, rest: str) -> None:
+        if "," in prefix:
+            raise ParseError  # It declares several names, as `int a, b;` does.
+        before, qualifier, tilde, name, arguments = _last_name(prefix)
+        self._read_qualifier(qualifier, arguments)
         self.names, self.specifiers = (name,), words(before)
         if not rest.startswith("("):
             self.rest = rest + self.body
             if len(split_at_commas(self.rest)) > 1 or self.specifiers & {"class", "struct", "enum"}:
-                raise Unreadable
+                raise ParseError  # It may declare a second variable, or a type.
             self.kind = VARIABLE
             return
         self._read_parameters(rest, 0)
         if self.parameters.lstrip().startswith(("*", "&")):
-            raise Unreadable  # `unsigned int (*pointer);`
-        if self.specifiers - _NOT_A_TYPE - _QUALIFIERS_OF_A_TYPE:
+            raise ParseError  # The parentheses held the name, as in `unsigned int (*pointer);`.
+        has_return_type = bool(self.specifiers - _DECLARATION_SPECIFIERS - _TYPE_MODIFIERS)
+        if has_return_type:
             self.kind = FUNCTION
-            if self._could_be_an_object(outline):
-                raise Unreadable
+            if self._could_be_an_object(prefix):
+                raise ParseError
         elif tilde or name == (self.owner or (self.parent and self.parent.name)):
             self.kind = CONSTRUCTOR
         elif self.rest.lstrip().startswith("->"):
-            self.kind = FUNCTION
+            self.kind = FUNCTION  # It is a deduction guide, such as `Box(T) -> Box<T>;`.
         else:
-            raise Unreadable
+            raise ParseError
 
-    def _could_be_an_object(self, outline: str) -> bool:
-        """`static Registry r(a);` looks like the declaration of a function."""
-        is_settled = self.has_body or self.parent or self.template_parameters is not None
-        if is_settled or self.is_instantiation or self.rest.strip():
+    def _could_be_an_object(self, prefix: str) -> bool:
+        """Whether what looks like a function could be an object, like `static Registry r(a);`.
+
+        The difference matters because an object's constructor runs even if nothing names it.
+        """
+        is_template = self.template_parameters is not None or self.is_instantiation
+        if self.has_body or self.parent or is_template or self.rest.strip():
             return False
         if "constexpr" in self.specifiers:
-            return False  # whichever it is, only its name leads to it
-        # A header cannot define any other object, or two sources could not both include it.
-        is_constant = "const" in self.specifiers and not ("&" in outline or "*" in outline)
-        is_local = is_constant or "" in self.namespace or self.specifiers & _NOT_A_TYPE
-        return bool(is_local) and not _CERTAINLY_A_PARAMETER.match(self.parameters)
+            return False  # Even if it is an object, no code runs to initialise it.
+        # An object in a header must be inline or have internal linkage. If it were neither, two
+        # sources that include the header could not be linked together.
+        is_constant = "const" in self.specifiers and not ("&" in prefix or "*" in prefix)
+        could_be_in_a_header = (
+            is_constant
+            or UNNAMED_NAMESPACE in self.namespace
+            or not self.specifiers.isdisjoint(_DECLARATION_SPECIFIERS)
+        )
+        return could_be_in_a_header and not _CERTAINLY_PARAMETERS.match(self.parameters)

@@ -1,7 +1,18 @@
-"""Leaves out of preprocessed text the declarations of torch's that the rest of it cannot use.
+"""The narrower's entry point: it rewrites one preprocessed file, and writes a report on it.
 
-Working on the text of the build as written means that macros, `#if` tests and pasted names have
-already had their effect, and that user code and the libraries that it uses pass through untouched.
+It works on the preprocessor's output, so macros, `#if` and token pasting have already had their
+effect. The user's code passes through unchanged. `narrow` takes these steps:
+
+1. `preprocessed` splits the text by file, and `origins` picks out torch's files.
+2. `index` lists their declarations, with the help of `lexing`, `statements` and `declarations`.
+3. `rule` decides which declarations stay, with the help of `effects` and `required_classes`.
+4. Meanwhile `reachability` and `uses` guess which functions are called. The others lose their
+   bodies, as `bodies` and `trap` describe.
+5. `cutting` edits the text of torch's files.
+6. `intrinsics` and `libstdcxx` remove system headers that only the removed code needed.
+
+Two modules run earlier. `torch_layout` examines each installation of torch once, and `shortlist`
+spares the preprocessor most of the operator headers.
 """
 
 from __future__ import annotations
@@ -11,7 +22,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpubuild.backends.host.markers import (
@@ -21,99 +32,119 @@ from gpubuild.backends.host.markers import (
     write_text,
 )
 from gpubuild.narrowing.tool.cutting import cut, joined_code
-from gpubuild.narrowing.tool.facilities import drop_unused_facilities
-from gpubuild.narrowing.tool.index import Index
-from gpubuild.narrowing.tool.intrinsics import intrinsics_of_torch, spells_intrinsic
-from gpubuild.narrowing.tool.lexing import Unreadable, words, written_words
-from gpubuild.narrowing.tool.origins import Origins
-from gpubuild.narrowing.tool.reach import Reach
-from gpubuild.narrowing.tool.selection import Selection
-from gpubuild.narrowing.tool.shortlist import adopt
-from gpubuild.narrowing.tool.torch_layout import OPERATOR_LISTS, OPERATORS, Layout
+from gpubuild.narrowing.tool.index import DeclarationIndex
+from gpubuild.narrowing.tool.intrinsics import (
+    drop_intrinsics_if_unused,
+    intrinsics_headers_of_torch,
+)
+from gpubuild.narrowing.tool.lexing import ParseError, words
+from gpubuild.narrowing.tool.libstdcxx import drop_unused_components
+from gpubuild.narrowing.tool.origins import Origins, words_of
+from gpubuild.narrowing.tool.preprocessed import PreprocessedText
+from gpubuild.narrowing.tool.reachability import Reachability
+from gpubuild.narrowing.tool.rule import KeepRule
+from gpubuild.narrowing.tool.shortlist import restore_list_paths
+from gpubuild.narrowing.tool.torch_layout import OPERATOR_LISTS, OPERATORS, TorchLayout
 from gpubuild.narrowing.tool.trap import TRAP_DECLARATION
-from gpubuild.narrowing.tool.unit import File, Unit
 
 
-class Settings(NamedTuple):
-    layout: Layout
+class NarrowerOptions(NamedTuple):
+    layout: TorchLayout
     standard_dirs: Sequence[str] = ()  # the C++ library's part of the compiler's search path
-    system_dirs: Sequence[str] = ()
-    for_device: bool = False
-    empties_bodies: bool = True  # in host code; a device pass never needs them
+    system_dirs: Sequence[str] = ()  # the headers of the C library, Python and the GPU toolkit
+    for_device: bool = False  # whether the text was preprocessed for a GPU target
+    empties_bodies: bool = True  # for host code only, since a device pass always empties them
 
 
-class NotRead(Exception):
-    """Code spells these names, and the operator headers for them were not on the shortlist."""
+class ShortlistMiss(Exception):
+    """The code spells names from operator headers that the shortlist omitted."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(" ".join(names))
+        self.names = names
 
 
 def narrow(
-    text: str, settings: Settings, omitted: Mapping[str, Sequence[str]] | None = None
+    text: str, options: NarrowerOptions, omitted: Mapping[str, Sequence[str]] | None = None
 ) -> tuple[str, dict[str, object]]:
-    """The shorter text, and a report. `omitted` are the entries that each operator list lacked."""
-    unit = Unit(fold_raw_strings(text))
-    origins = Origins(unit, settings.layout, settings.standard_dirs, settings.system_dirs)
+    """Return the narrowed text and a report.
+
+    `omitted` has the entries that the shortlist left out of each operator list. The report has
+    these keys, or only the first if the source includes none of torch's headers:
+
+    declarations  how many declarations torch's headers make at namespace scope
+    kept          how many of those stay
+    emptied       how many functions lose their bodies
+    selection     a hash of what stays, under which the build remembers a failed compile
+    doubtful      the words that foreign code shares only with text that was removed; an error
+                  about one of them could be the narrower's fault and not the user's
+    """
+    source = PreprocessedText(fold_raw_strings(text))
+    origins = Origins(source, options.layout, options.standard_dirs, options.system_dirs)
     if not origins.torch:
         return text, {"declarations": 0}
     pieces = [
         piece if piece.file in origins.torch else None
-        for piece in unit.pieces
+        for piece in source.pieces
         if piece.file in origins.torch or not piece.is_blank
     ]
-    index = Index(joined_code(pieces))
-    users_words = _words_of(origins.users)
-    intrinsics = intrinsics_of_torch(origins)
-    foreign_words = users_words | _words_of(set(origins.system).difference(intrinsics))
-    standard_words = _words_of(origins.standard)
-    guesses = settings.empties_bodies and not settings.for_device
-    selection = Selection(
-        index, settings.for_device, Reach(index, users_words) if guesses else None
+    index = DeclarationIndex(joined_code(pieces))
+
+    user_words = words_of(origins.user)
+    intrinsics = intrinsics_headers_of_torch(origins)
+    foreign_words = user_words | words_of(set(origins.system).difference(intrinsics))
+    standard_words = words_of(origins.standard)
+    guesses_calls = options.empties_bodies and not options.for_device
+    reachability = Reachability(index, user_words) if guesses_calls else None
+    rule = KeepRule(index, options.for_device, reachability)
+    rule.run(foreign_words, standard_words)
+    if missed := _names_missed_by_shortlist(origins, options.layout, omitted or {}, rule):
+        raise ShortlistMiss(sorted(missed))
+
+    cut(pieces, index, rule)
+    if rule.emptied:
+        source.pieces[0].text += TRAP_DECLARATION
+    kept_standard_words = standard_words
+    if options.empties_bodies or options.for_device:
+        drop_intrinsics_if_unused(intrinsics, rule.spelled)
+        kept_standard_words = drop_unused_components(origins, foreign_words, user_words)
+    output = source.render(may_omit=lambda file: file in origins.torch or file.is_cleared)
+
+    removed_words = (
+        (words(index.code) | standard_words) - rule.spelled_by_torch - kept_standard_words
     )
-    selection.run(foreign_words, standard_words)
-    if unread := _unread_names(origins, settings.layout, omitted or {}, selection):
-        raise NotRead(" ".join(sorted(unread)))
-    cut(pieces, index, selection)
-    unit.pieces[0].text += TRAP_DECLARATION if selection.emptied else ""
-    left_out = words(index.code) | standard_words
-    if guesses or settings.for_device:
-        if intrinsics and not spells_intrinsic(intrinsics, selection.spelled):
-            for file in intrinsics:
-                file.clear()
-        standard_words = drop_unused_facilities(origins, foreign_words, users_words)
-    output = unit.render(lambda file: file in origins.torch or file.is_cleared)
-    choices = sorted(f"{each.names}{each in selection.emptied}" for each in selection.kept)
     return unfold_raw_strings(output), {
         "declarations": len(index.declarations),
-        "kept": sum(each.parent is None for each in selection.kept),
-        "emptied": len(selection.emptied),
-        "selection": hashlib.sha256("".join(choices).encode()).hexdigest(),
-        # An error about one of these could be narrowing's fault and not the user's.
-        "doubtful": sorted(
-            (foreign_words & left_out) - selection.spelled_by_torch - standard_words
-        ),
+        "kept": len([each for each in rule.kept if each.parent is None]),
+        "emptied": len(rule.emptied),
+        "selection": _hash_of_what_stays(rule),
+        "doubtful": sorted(foreign_words & removed_words),
     }
 
 
-def _words_of(files: Iterable[File]) -> set[str]:
-    return written_words("".join(file.text for file in files))
+def _hash_of_what_stays(rule: KeepRule) -> str:
+    entries = sorted(f"{each.names}{each in rule.emptied}" for each in rule.kept)
+    return hashlib.sha256("".join(entries).encode()).hexdigest()
 
 
-def _unread_names(
+def _names_missed_by_shortlist(
     origins: Origins,
-    layout: Layout,
+    layout: TorchLayout,
     omitted: Mapping[str, Sequence[str]],
-    selection: Selection,
+    rule: KeepRule,
 ) -> set[str]:
-    """The names that the rule would have kept, had their headers been read."""
-    unread: set[str] = set()
-    read: set[str] = set()
-    for name in origins.torch.values():
-        read.add(name)
-        for entry in omitted.get(name, ()):
-            # One that comes after the list is too late for the code in between.
-            for stem, namespace in layout.headers_of(entry, OPERATOR_LISTS[name]):
-                if namespace in selection.opened and f"{OPERATORS}/{stem}.h" not in read:
-                    unread |= selection.spelled.intersection(layout.operators[stem].split())
-    return unread
+    """Return the names that the rule would have kept, had their headers been read."""
+    missed: set[str] = set()
+    # The source may include an omitted header by itself. That counts only if it comes before the
+    # list, since otherwise the code between the two would lack its declarations.
+    read_so_far: set[str] = set()
+    for header in origins.torch.values():
+        read_so_far.add(header)
+        for entry in omitted.get(header, ()):
+            for stem, namespace in layout.headers_of(entry, OPERATOR_LISTS[header]):
+                if namespace in rule.open_namespaces and f"{OPERATORS}/{stem}.h" not in read_so_far:
+                    missed |= rule.spelled.intersection(layout.operators[stem].split())
+    return missed
 
 
 def main(
@@ -129,37 +160,47 @@ def main(
     depfile: str = "",
     *preprocess_all: str,
 ) -> None:
-    """With a `shortlist`, the last words are the command that preprocesses without it."""
-    gc.disable()  # it would only walk the growing index, again and again
-    settings = Settings(
-        Layout.read(layout_path),
+    """Narrow the file at `path` in place, write the report as JSON, and end the process.
+
+    The arguments come from a command line. The two lists of folders are separated as in PATH.
+    `bodies` says which bodies stay, "used" or "all", and `view` is "host" or "device".
+
+    The arguments from `torch_root` on are given if the file was preprocessed with a shortlist.
+    `shortlist` is its folder, and `preprocess_all` is the command that writes `path` without it.
+    If that command has to run, the report lists the names that it ran for as "not_shortlisted".
+    """
+    gc.disable()  # The collector would only walk the growing index, again and again.
+    options = NarrowerOptions(
+        TorchLayout.read(layout_path),
         standard_dirs.split(os.pathsep),
         system_dirs.split(os.pathsep),
         for_device=view != "host",
         empties_bodies=bodies == "used",
     )
-    text, omitted = read_text(path), dict[str, list[str]]()
+    text = read_text(path)
+    omitted: dict[str, list[str]] = {}
     if shortlist:
-        text, omitted = adopt(text, torch_root, shortlist, depfile)
+        text, omitted = restore_list_paths(text, torch_root, shortlist, depfile)
     try:
         try:
-            text, report = narrow(text, settings, omitted)
-        except NotRead as wanted:
-            _run_quietly(preprocess_all)
-            text, report = narrow(read_text(path), settings)
-            report["not_shortlisted"] = str(wanted).split()
-    except Unreadable:
+            text, report = narrow(text, options, omitted)
+        except ShortlistMiss as miss:
+            _preprocess_again(preprocess_all)
+            text, report = narrow(read_text(path), options)
+            report["not_shortlisted"] = miss.names
+    except ParseError:
         sys.exit("error: the brackets in torch's headers do not match")
     write_text(path, text)
     write_text(report_path, json.dumps(report))
-    os._exit(0)  # to free the index would take a tenth of the time that it took to use it
+    os._exit(0)  # A normal exit would free the index, which adds a tenth to the time.
 
 
-def _run_quietly(command: Sequence[str]) -> None:
-    """The first run has given the warnings."""
-    import subprocess
+def _preprocess_again(command: Sequence[str]) -> None:
+    """Show the command's output only if it fails, since the first run has shown the warnings."""
+    import subprocess  # Most runs do not need it, and it is slow to import.
 
     done = subprocess.run(command, capture_output=True, check=False)
     if done.returncode:
         sys.stderr.buffer.write(done.stderr)
+        # A negative code is a signal, which is reported as a shell would report it.
         sys.exit(done.returncode if done.returncode > 0 else 128 - done.returncode)

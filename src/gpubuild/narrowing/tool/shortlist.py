@@ -1,7 +1,12 @@
-"""Copies of torch's two lists of operator headers, holding only those that a source may need.
+"""Makes the shortlist: copies of torch's two operator lists, with only what a source may need.
 
-Reading these thousands of headers is half of preprocessing. The choice is only a guess from the
-words in the source: narrowing checks it, and preprocesses again if one that it wants is missing.
+An operator list, such as `ATen/Functions.h`, includes one generated header for each operator.
+Reading these thousands of headers is half of preprocessing. So `main` runs before the preprocessor,
+and writes shorter lists into a folder that is searched first. Afterwards the narrower calls
+`restore_list_paths`, which removes the traces of that folder.
+
+The shortlist is only a guess from the words in the source. The narrower checks it, and
+preprocesses again with the full lists if it wants a header that was omitted.
 """
 
 from __future__ import annotations
@@ -15,13 +20,14 @@ from gpubuild.narrowing.tool.torch_layout import (
     INCLUDE,
     LIST_ENTRY,
     OPERATOR_LISTS,
-    OPERATORS,
-    Layout,
+    TorchLayout,
 )
 
+# The name of the folder that holds the copies. `restore_list_paths` finds their paths by it.
 FOLDER = "gpubuild-shortlist"
 
-# Operators whose names are also words of the standard library, CUDA, Python or torch's own code.
+# These operators are always on the shortlist. Their names are also words of the standard library,
+# CUDA, Python or torch's own code, so the narrower would want them for almost any source.
 _COMMON_WORDS = """
 _backward _conj abs acos acosh add add_ addr addr_ alias all angle any asin asinh atan atan2 atanh
 bitwise_and bitwise_and_ bitwise_not bitwise_or bitwise_or_ bitwise_xor bitwise_xor_ cat ceil clamp
@@ -38,57 +44,94 @@ size slice softmax sort split sqrt square stack std storage_offset stride sub su
 sym_is_contiguous sym_numel sym_size sym_storage_offset t t_ take tan tanh threshold threshold_ tile
 to trace trunc var view view_as view_copy where zero zeros zeros_like
 """
-_MOST_SCANNED = 4 << 20
-
-
-def _texts(source: str, folders: Sequence[str], torch_root: str) -> Iterator[str]:
-    """The source, the project's headers below it, and those of torch's that they name."""
-    paths, room = [os.path.normpath(source)], _MOST_SCANNED
-    for path in paths:
-        if room > 0 and os.path.isfile(path) and os.access(path, os.R_OK):
-            yield (text := re.sub(r"//.*", "", read_text(path)))
-            room -= len(text)
-            for name in () if path.startswith(torch_root) else INCLUDE.findall(text):
-                places = (os.path.join(each, name) for each in (os.path.dirname(path), *folders))
-                found = os.path.normpath(next(filter(os.path.isfile, places), path))
-                paths += [] if found in paths else [found]
+# No further file is scanned for words once this many characters have been.
+_SCAN_LIMIT = 4 * 2**20
 
 
 def main(layout_path: str, torch_root: str, folder: str, source: str, *include_dirs: str) -> None:
-    """`include_dirs` are the project's own."""
-    layout = Layout.read(layout_path)
-    texts = _texts(source, (*include_dirs, torch_root), torch_root)
+    """Write each shortened list to `folder`, and beside it a file of the entries that it omits.
+
+    `torch_root` is torch's include folder, and `include_dirs` are the project's own.
+    """
+    layout = TorchLayout.read(layout_path)
+    texts = _texts_to_scan(source, (*include_dirs, torch_root), torch_root)
     words = {*re.findall(r"\w+", "\n".join(texts)), *_COMMON_WORDS.split()}
 
-    def is_wanted(entry: str, ending: str) -> bool:
-        if entry not in layout.operators or entry in layout.leaders:
+    def is_wanted(entry: str, suffix: str) -> bool:
+        is_handwritten = entry not in layout.operators
+        if is_handwritten or entry in layout.always_listed:
             return True
-        stems = (stem for stem, _ in layout.headers_of(entry, ending))
+        stems = (stem for stem, _ in layout.headers_of(entry, suffix))
         return any(not words.isdisjoint(layout.operators[stem].split()) for stem in stems)
 
     os.makedirs(f"{folder}/ATen", exist_ok=True)
-    for name, ending in OPERATOR_LISTS.items():
-        # The odd items are the stems of the headers that it includes.
-        parts = LIST_ENTRY.split(read_text(f"{torch_root}/{name}"))
-        omitted = [entry for entry in parts[1::2] if not is_wanted(entry, ending)]
+    for name, suffix in OPERATOR_LISTS.items():
+        full_list = read_text(f"{torch_root}/{name}")
+        omitted = [entry for entry in LIST_ENTRY.findall(full_list) if not is_wanted(entry, suffix)]
         write_text(f"{folder}/{name}.omitted", " ".join(omitted))
-        lines = dict.fromkeys(omitted, "")
-        parts[1::2] = [lines.get(each, f"#include <{OPERATORS}/{each}.h>") for each in parts[1::2]]
-        write_text(f"{folder}/{name}", "".join(parts))
+        write_text(f"{folder}/{name}", _without_entries(full_list, set(omitted)))
 
 
-def adopt(
+def _without_entries(operator_list: str, omitted: set[str]) -> str:
+    """Blank the lines of these entries. Every other line keeps its number."""
+    return LIST_ENTRY.sub(lambda line: "" if line["stem"] in omitted else line[0], operator_list)
+
+
+def _texts_to_scan(source: str, include_dirs: Sequence[str], torch_root: str) -> Iterator[str]:
+    """Yield the text of the source and of the headers that it includes, without `//` comments.
+
+    The includes of torch's own headers are not followed, since they lead to every operator.
+    """
+    paths = [os.path.normpath(source)]
+    scanned = 0
+    for path in paths:  # The list grows as headers are found.
+        if scanned >= _SCAN_LIMIT or not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            continue
+        text = re.sub(r"//.*", "", read_text(path))
+        yield text
+        scanned += len(text)
+        if path.startswith(torch_root):
+            continue
+        for name in INCLUDE.findall(text):
+            header = _find_header(name, (os.path.dirname(path), *include_dirs))
+            if header and header not in paths:
+                paths.append(header)
+
+
+def _find_header(name: str, folders: Sequence[str]) -> str | None:
+    for folder in folders:
+        path = os.path.join(folder, name)
+        if os.path.isfile(path):
+            return os.path.normpath(path)
+    return None
+
+
+def restore_list_paths(
     text: str, torch_root: str, folder: str, depfile: str
 ) -> tuple[str, dict[str, list[str]]]:
-    """The text as if it came from torch's own lists, and the entries that each list lacked."""
+    """Make the line markers name torch's own lists, and add those lists to the depfile.
+
+    Return the new text, and the omitted entries of each list that the source included.
+    """
     omitted = {}
     for name in OPERATOR_LISTS:
-        ending, original = f'/{FOLDER}/{name}"', f"{torch_root}/{name}"
-        if (end := text.find(ending)) >= 0:
-            spelled = text[text.index('"', text.rindex("\n", 0, end)) : end] + ending
-            text = text.replace(spelled, f'"{quote(original)}"')
-            omitted[name] = read_text(f"{folder}/{name}.omitted").split()
-            escaped = re.sub(rb"(\\*)([ \t])", rb"\1\1\\\2", os.fsencode(original))
-            with open(depfile, "ab") as file:
-                file.write(b"\nunit: " + escaped.replace(b"#", b"\\#").replace(b"$", b"$$"))
+        # Only the end of the path is searched for, since compilers differ in how they escape it.
+        path_ending = f'/{FOLDER}/{name}"'
+        found = text.find(path_ending)
+        if found < 0:
+            continue
+        line_start = text.rindex("\n", 0, found)
+        opening_quote = text.index('"', line_start)
+        quoted_copy = text[opening_quote:found] + path_ending
+        original = f"{torch_root}/{name}"
+        text = text.replace(quoted_copy, f'"{quote(original)}"')
+        omitted[name] = read_text(f"{folder}/{name}.omitted").split()
+        with open(depfile, "ab") as file:
+            file.write(b"\nunit: " + _escaped_for_make(original))
     return text, omitted
+
+
+def _escaped_for_make(path: str) -> bytes:
+    # A space or a tab gets a backslash, and any backslashes just before it are doubled.
+    escaped = re.sub(rb"(\\*)([ \t])", rb"\1\1\\\2", os.fsencode(path))
+    return escaped.replace(b"#", b"\\#").replace(b"$", b"$$")

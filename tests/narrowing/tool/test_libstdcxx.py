@@ -8,7 +8,7 @@ import pytest
 from gpubuild.backends.host.preprocess import standard_library_dirs
 from gpubuild.engine.cache.store import Store
 from gpubuild.machine.compiler import probe_host
-from gpubuild.narrowing.tool.main import Settings, narrow
+from gpubuild.narrowing.tool.main import NarrowerOptions, narrow
 from gpubuild.narrowing.tool.torch_layout import examine
 
 USES = {
@@ -48,7 +48,9 @@ def narrowed(folder, torchs, users, first=""):
     with Store.temporary() as store:
         compiler = probe_host(COMPILER[:1], store)
     standard = standard_library_dirs(compiler)
-    text, _ = narrow(text, Settings(examine(str(root), False), standard, compiler.include_dirs))
+    text, _ = narrow(
+        text, NarrowerOptions(examine(str(root), False), standard, compiler.include_dirs)
+    )
     check = [*COMPILER, "-fsyntax-only", "-x", "c++-cpp-output", "-"]
     subprocess.run(check, input=text, text=True, check=True)
     return " ".join(text.split())

@@ -1,5 +1,8 @@
 """Decides whether two assembly files hold the same program.
 
+`--verify` uses this on the host code of one source, built with narrow headers and as written.
+Throughout, `narrow` and `written` name the things of those two builds.
+
 The comparison starts from what the linker or the loader can see, and follows references. Two
 definitions are equal if their text is equal, apart from the names of local symbols. Those are
 numbered through the whole file, so they are paired by position, and what they name is compared
@@ -14,10 +17,18 @@ from dataclasses import dataclass
 
 from gpubuild.narrowing.verify.assembly import NAME, Assembly, Definition
 
-# Splits text at each word that could be a symbol. A mnemonic or a directive, a `%register`,
-# an `@suffix` and the tail of a number are not symbols.
-_SYMBOL = re.compile(rf"(?<!\n\t)(?<![\w.%@\x80-\xff])({NAME})")
-_STRING = re.compile(r"(\n[ \t]*\.(?:string|ascii|asciz)[ \t].*)")
+# A word that could be a symbol, such as `.LC0` in `leaq .LC0(%rip), %rax`. Other words match too,
+# such as ARM's registers. Those are defined nowhere, so they only have to be equal.
+_SYMBOL = re.compile(
+    rf"""
+    (?<!\n\t)                   # not a mnemonic or a directive, which follows the first tab
+    (?<![\w.%@\x80-\xff])       # not a %register, an @suffix, or the tail of a word or a number
+    ({NAME})
+    """,
+    re.VERBOSE,
+)
+# A whole line such as `.string "cuda"`.
+_STRING_DIRECTIVE = re.compile(r"(\n[ \t]*\.(?:string|ascii|asciz)[ \t].*)")
 # The number that a compiler gives to an unnamed type, as it appears in `typeid(T).name()`.
 _TYPE_SERIAL = re.compile(
     r"""
@@ -27,19 +38,21 @@ _TYPE_SERIAL = re.compile(
     """,
     re.VERBOSE,
 )
+# How the symbol of the string that `typeid(T).name()` returns begins.
+_TYPE_NAME_PREFIX = "_ZTS"
 _READ_ONLY = {".rodata", ".gcc_except_table"}
 
 
 @dataclass(frozen=True)
 class Difference:
     symbol: str  # the function or variable, or the section, as the assembly spells it
-    narrow: str  # the first line that differs, or a few words
-    written: str
+    narrow: str  # the first line that differs, or a few words on what does
+    written: str  # the same for the build as written
 
 
 @dataclass(frozen=True)
 class Comparison:
-    functions: int
+    functions: int  # how many were compared
     differences: list[Difference]
 
 
@@ -50,22 +63,29 @@ def compare(narrow: Assembly, written: Assembly) -> Comparison:
     return Comparison(walk.functions, walk.differences)
 
 
-class _Partners:
+class _Pairing:
     """Pairs the names of one file with those of the other, one to one."""
 
     def __init__(self) -> None:
-        self._of_narrow: dict[str, str] = {}
-        self._of_written: dict[str, str] = {}
+        self._written_by_narrow: dict[str, str] = {}
+        self._paired_written: set[str] = set()
 
-    def join(self, ours: str, theirs: str) -> bool:
-        """Pair them, unless either has another partner."""
-        if ours in self._of_narrow or theirs in self._of_written:
-            return self._of_narrow.get(ours) == theirs
-        self._of_narrow[ours], self._of_written[theirs] = theirs, ours
+    def pair(self, narrow: str, written: str) -> bool:
+        """Pair two names and return True, unless either is paired with another name already."""
+        if narrow in self._written_by_narrow or written in self._paired_written:
+            return self._written_by_narrow.get(narrow) == written
+        self._written_by_narrow[narrow] = written
+        self._paired_written.add(written)
         return True
 
 
 class _Walk:
+    """Walks through both files in step, from the roots to all that they refer to.
+
+    Each pair of definitions is queued with a `reported_name`. A difference in it is reported under
+    that name, since a label such as `.LC3` would tell the user nothing.
+    """
+
     def __init__(self, narrow: Assembly, written: Assembly) -> None:
         self._narrow, self._written = narrow, written
         self.functions = 0
@@ -73,113 +93,131 @@ class _Walk:
         self._queue: deque[tuple[Definition, Definition, str]] = deque()
         self._queued: set[tuple[Definition, Definition]] = set()
         self._paired: set[tuple[str, str]] = set()
-        self._symbol_partners = _Partners()
-        self._label_partners: dict[tuple[Definition, Definition], _Partners]
-        self._label_partners = defaultdict(_Partners)
+        self._local_symbols = _Pairing()
+        # Inner labels are paired separately for each pair of definitions that holds them.
+        self._inner_labels: dict[tuple[Definition, Definition], _Pairing] = defaultdict(_Pairing)
 
     def add_roots(self) -> None:
-        narrow, written = self._narrow, self._written
-        ours, theirs = _exports(narrow), _exports(written)
-        # The linker may hand any of the narrow object's weak definitions to another object.
-        # One that has several names, as constructors do, is compared under those that both have.
-        in_both = {ours[name] for name in ours.keys() & theirs.keys() if ours[name].is_shared}
-        names = [name for name in ours if name in theirs or ours[name] not in in_both]
-        # An object that needs an inline function or a template has a copy of its own.
-        names += [name for name in theirs if not theirs[name].is_shared]
-        for name in sorted(names, key=lambda name: name in ours and ours[name].is_shared):
+        """Queue what the linker or the loader can use with no reference from this file."""
+        narrow, written = _exports(self._narrow), _exports(self._written)
+        # Every export of the narrow build is a root, even an inline function, since the linker may
+        # pick this copy for other objects. But a COMDAT definition with several names, such as a
+        # constructor, is compared only under the names that both builds have.
+        comdat_in_both = {
+            narrow[name] for name in narrow.keys() & written.keys() if narrow[name].is_comdat
+        }
+        names = [name for name in narrow if name in written or narrow[name] not in comdat_in_both]
+        # The narrow build may lack a COMDAT definition. Any object that needs one has its own copy.
+        names += [name for name in written if not written[name].is_comdat]
+        # COMDAT definitions go last, so that the first differences shown are in the user's code.
+        names.sort(key=lambda name: name in narrow and narrow[name].is_comdat)
+        for name in names:
             self._pair_globals(name)
-        for section in {**narrow.loose, **written.loose}:
-            nothing = Definition(section, section)
-            left, right = narrow.loose.get(section, nothing), written.loose.get(section, nothing)
-            self._enqueue(left, right, section)
+        narrow_rest, written_rest = self._narrow.rest_of_section, self._written.rest_of_section
+        for section in narrow_rest | written_rest:
+            empty = Definition(section, section)
+            self._enqueue(
+                narrow_rest.get(section, empty), written_rest.get(section, empty), section
+            )
 
     def run(self) -> None:
         while self._queue:
-            ours, theirs, owner = self._queue.popleft()
-            if "function" in self._narrow.attributes.get(ours.name, ()):
+            narrow, written, reported_name = self._queue.popleft()
+            if "function" in self._narrow.attributes.get(narrow.name, ()):
                 self.functions += 1
-                owner = ours.name
-            if lines := self._first_difference(ours, theirs, owner):
-                self.differences.append(Difference(owner, *lines))
+                reported_name = narrow.name
+            if lines := self._first_difference(narrow, written, reported_name):
+                self.differences.append(Difference(reported_name, *lines))
 
-    def _enqueue(self, ours: Definition, theirs: Definition, owner: str) -> None:
-        """`owner` is the name under which a difference is reported, as a label's says nothing."""
-        if (ours, theirs) not in self._queued:
-            self._queued.add((ours, theirs))
-            self._queue.append((ours, theirs, owner))
+    def _enqueue(self, narrow: Definition, written: Definition, reported_name: str) -> None:
+        if (narrow, written) not in self._queued:
+            self._queued.add((narrow, written))
+            self._queue.append((narrow, written, reported_name))
 
     def _first_difference(
-        self, ours: Definition, theirs: Definition, owner: str
+        self, narrow: Definition, written: Definition, reported_name: str
     ) -> tuple[str, str] | None:
-        our_text, their_text = _text(self._narrow, ours), _text(self._written, theirs)
-        if not self._pair_text(our_text, their_text, owner):
-            our_lines, their_lines = our_text.split("\n"), their_text.split("\n")
-            for our_line, their_line in zip([*our_lines, ""], [*their_lines, ""], strict=False):
-                if not self._pair_text(f"\n{our_line}", f"\n{their_line}", owner):
-                    return our_line or "nothing more", their_line or "nothing more"
-        if ours.section != theirs.section:
-            return f"in section {ours.section}", f"in section {theirs.section}"
+        """Return the first line that differs, as each build has it, or None if none does."""
+        narrow_text = _comparable_text(self._narrow, narrow)
+        written_text = _comparable_text(self._written, written)
+        if not self._pair_text(narrow_text, written_text, reported_name):
+            # The added empty line differs from whatever the longer text has in its place.
+            narrow_lines = [*narrow_text.split("\n"), ""]
+            written_lines = [*written_text.split("\n"), ""]
+            for narrow_line, written_line in zip(narrow_lines, written_lines, strict=False):
+                if not self._pair_text(f"\n{narrow_line}", f"\n{written_line}", reported_name):
+                    return narrow_line or "nothing more", written_line or "nothing more"
+        if narrow.section != written.section:
+            return f"in section {narrow.section}", f"in section {written.section}"
         return None
 
-    def _pair_text(self, ours: str, theirs: str, owner: str) -> bool:
-        left, right = _split(ours), _split(theirs)
-        return left[::2] == right[::2] and all(
-            pair in self._paired or self._pair_symbols(*pair, owner)
-            for pair in zip(left[1::2], right[1::2], strict=True)
+    def _pair_text(self, narrow: str, written: str, reported_name: str) -> bool:
+        """Whether two texts are equal apart from their symbols, and the symbols can be paired."""
+        narrow_plain, narrow_symbols = _split_at_symbols(narrow)
+        written_plain, written_symbols = _split_at_symbols(written)
+        return narrow_plain == written_plain and all(
+            pair in self._paired or self._pair_symbols(*pair, reported_name)
+            for pair in zip(narrow_symbols, written_symbols, strict=True)
         )
 
-    def _pair_symbols(self, ours: str, theirs: str, owner: str) -> bool:
-        """Whether one can stand for the other, provided that their definitions prove equal."""
-        if not (self._narrow.is_local(ours) and self._written.is_local(theirs)):
-            if ours == theirs:
-                self._pair_globals(ours)
-            return ours == theirs
-        left, right = self._narrow.definitions[ours], self._written.definitions[theirs]
-        if ours in self._narrow.inner_labels or theirs in self._written.inner_labels:
-            is_consistent = self._label_partners[left, right].join(ours, theirs)
+    def _pair_symbols(self, narrow: str, written: str, reported_name: str) -> bool:
+        """Whether one symbol can stand for the other. If so, their definitions are queued."""
+        if not (self._narrow.is_local(narrow) and self._written.is_local(written)):
+            if narrow == written:
+                self._pair_globals(narrow)
+            return narrow == written
+        definitions = self._narrow.definitions[narrow], self._written.definitions[written]
+        if narrow in self._narrow.inner_labels or written in self._written.inner_labels:
+            is_consistent = self._inner_labels[definitions].pair(narrow, written)
         else:
             # Equal constants may be merged, but two variables must never stand for one.
-            are_constants = {left.section, right.section} <= _READ_ONLY
-            is_consistent = are_constants or self._symbol_partners.join(ours, theirs)
+            are_constants = {each.section for each in definitions} <= _READ_ONLY
+            is_consistent = are_constants or self._local_symbols.pair(narrow, written)
         if not is_consistent:
             return False
-        self._paired.add((ours, theirs))
-        self._enqueue(left, right, owner if ours.startswith(".L") else ours)
+        self._paired.add((narrow, written))
+        self._enqueue(*definitions, reported_name if narrow.startswith(".L") else narrow)
         return True
 
     def _pair_globals(self, name: str) -> None:
+        """Check that a symbol has the same linkage in both builds, and queue its definitions."""
         if (name, name) in self._paired:
             return
         self._paired.add((name, name))
-        ours, theirs = _linkage(self._narrow, name), _linkage(self._written, name)
-        if ours != theirs:
-            self.differences.append(Difference(name, ours, theirs))
+        narrow, written = _linkage(self._narrow, name), _linkage(self._written, name)
+        if narrow != written:
+            self.differences.append(Difference(name, narrow, written))
         elif name in self._narrow.definitions:
             self._enqueue(self._narrow.definitions[name], self._written.definitions[name], name)
 
 
-def _split(text: str) -> list[str]:
-    """Plain text at the even places and symbols at the odd ones. Strings hold no symbols."""
-    parts = [""]
-    for index, piece in enumerate(_STRING.split(text)):
-        first, *rest = [piece] if index % 2 else _SYMBOL.split(piece)
-        parts[-1] += first
-        parts += rest
-    return parts
+def _split_at_symbols(text: str) -> tuple[list[str], list[str]]:
+    """Return the stretches of text around the symbols, and the symbols. A string holds none."""
+    plain, symbols = [""], []
+    # Splitting at a pattern with one group gives other text and that group in turn.
+    for position, part in enumerate(_STRING_DIRECTIVE.split(text)):
+        is_string = position % 2 == 1
+        first, *rest = [part] if is_string else _SYMBOL.split(part)
+        plain[-1] += first
+        symbols += rest[::2]
+        plain += rest[1::2]
+    return plain, symbols
 
 
-def _text(assembly: Assembly, definition: Definition) -> str:
-    is_type_name = definition.name.lstrip('"').startswith("_ZTS")
+def _comparable_text(assembly: Assembly, definition: Definition) -> str:
+    """Return its text. The name of a local type loses the numbers that unused code can shift."""
+    is_type_name = definition.name.lstrip('"').startswith(_TYPE_NAME_PREFIX)
     if is_type_name and assembly.is_local(definition.name):
-        return _STRING.sub(lambda string: _TYPE_SERIAL.sub("", string[0]), definition.text)
+        return _STRING_DIRECTIVE.sub(lambda line: _TYPE_SERIAL.sub("", line[0]), definition.text)
     return definition.text
 
 
 def _linkage(assembly: Assembly, name: str) -> str:
+    """Describe a symbol as the linker sees it, in words such as "defined hidden weak"."""
     attributes = assembly.attributes.get(name, set())
     if name in assembly.definitions:
         return " ".join(["defined", *sorted(attributes - {"function", "object"})])
-    # gcc calls its own run-time functions `globl`, which says nothing of a mere reference.
+    # gcc marks its own run-time functions `globl`, which means nothing for an undefined symbol.
     return " ".join(["not defined", *sorted(attributes - {"globl"})])
 
 

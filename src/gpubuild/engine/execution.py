@@ -1,4 +1,9 @@
-"""Running one step on this machine, and recording what it read and made. Runs in a thread."""
+"""Runs one step on this machine, and saves its result in the cache.
+
+The engine (`runner.py`) calls this on a worker thread after a cache miss. Starting the processes is
+left to `process.py`. The care here is for files that are edited while the step runs: a result must
+never be cached under the digest of content that the tool did not see.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,7 @@ from pathlib import Path
 
 from gpubuild.engine.cache.depfile import parse_depfile
 from gpubuild.engine.cache.files import Files, any_touched_since, under
-from gpubuild.engine.cache.lookup import Key, Reading, StepCache
+from gpubuild.engine.cache.lookup import HeaderSnapshot, Key, StepCache
 from gpubuild.engine.cache.store import Store
 from gpubuild.engine.process import Cancellation, Outcome, collect_outputs, run_locally, write_input
 from gpubuild.engine.step import DEPFILE, Result, Step
@@ -20,10 +25,12 @@ from gpubuild.errors import ToolchainError
 
 @dataclass(frozen=True)
 class Execution:
-    result: Result | None  # None if it failed
-    outcome: Outcome | None = None  # None if another process ran it while we waited
-    why: str = ""
-    read: list[str] = field(default_factory=list)
+    """What came of executing a step."""
+
+    result: Result | None  # None if the step failed
+    outcome: Outcome | None = None  # None if another process ran the step while this one waited
+    why: str = ""  # the reason for the cache miss
+    read: list[str] = field(default_factory=list)  # the files that its depfile lists
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,10 @@ class LocalExecutor:
     environment: Environment
 
     def execute(self, step: Step, key: Key, cancellation: Cancellation) -> Execution:
+        """Run the step in a temporary folder, unless another build produces its result first.
+
+        A lock on the key makes concurrent builds wait for one run instead of each repeating it.
+        """
         with self.store.lock(key.digest, lambda: cancellation.requested):
             if result := self.cache.find(step, key):
                 return Execution(result)
@@ -42,42 +53,56 @@ class LocalExecutor:
                 folder = Path(name)
                 for input_name, blob in step.inputs.items():
                     write_input(folder, input_name, self.store.read(blob))
-                outcome, read, reading = self._run_settled(step, folder, cancellation)
+                outcome, read, snapshot = self._run_until_stable(step, folder, cancellation)
                 outcome, outputs = collect_outputs(step, folder, outcome)
             for path in filter(self.files.was_replaced, step.executables):
-                # The key names the old release, so the result must not be kept.
+                # The key identifies the old program, so this result must not be saved under it.
                 raise ToolchainError(f"{path} was replaced during the build", "build again")
             if outcome.status:
                 return Execution(None, outcome, why)
-            result = Result({n: self.store.put(data) for n, data in outputs.items()}, outcome.log)
+            blobs = {output: self.store.put(data) for output, data in outputs.items()}
+            result = Result(blobs, outcome.log)
             self.cache.note_peak(step, outcome.memory_mb)
             root = str(step.cwd or "")
             used = {under(root, path) for path in (*read, *step.reads)}
             if not self.files.changed(used):
-                self.cache.save(step, key, result, reading)
+                self.cache.save(step, key, result, snapshot)
             return Execution(result, outcome, why, read)
 
-    def _run_settled(
+    def _run_until_stable(
         self, step: Step, folder: Path, cancellation: Cancellation
-    ) -> tuple[Outcome, list[str], Reading | None]:
-        """Run the step so that what is on record of each file is what the step saw.
+    ) -> tuple[Outcome, list[str], HeaderSnapshot | None]:
+        """Run the step, and run it again if a header may have changed before it was hashed.
 
-        Which files matter is known only afterwards. If one is first seen then, and is newer than
-        the step's start, the step runs again.
+        Which headers a step reads is known only after it has run, so some are first hashed then.
+        If one of those is newer than the step's start, its digest may not be of what the tool saw.
+        The same goes for a new file that could shadow a header. Returns the outcome, the files
+        that were read, and their snapshot.
         """
         root = str(step.cwd or "")
-        rivals: set[str] = set()
+        known_candidates: set[str] = set()
         while True:
-            known = self.files.known()
+            already_hashed = self.files.known()
             started_ns = time.time_ns()
             outcome = run_locally(step, folder, cancellation, self.environment)
             if outcome.status or step.search_dirs is None:
                 return outcome, [], None
-            listed = parse_depfile(os.fsdecode((folder / DEPFILE).read_bytes()))
-            own = str(folder)
-            read = [p for p in listed if not p.startswith(own) and (step.cwd or os.path.isabs(p))]
-            reading = self.cache.survey(step, read)
-            paths = {under(root, path) for path in read}
-            if not any_touched_since((paths - known) | (reading.rivals - rivals), started_ns):
-                return outcome, read, reading
-            rivals |= reading.rivals
+            read = _files_read(step, folder)
+            snapshot = self.cache.snapshot_headers(step, read)
+            newly_hashed = {under(root, path) for path in read} - already_hashed
+            new_candidates = snapshot.unread_candidates - known_candidates
+            if not any_touched_since(newly_hashed | new_candidates, started_ns):
+                return outcome, read, snapshot
+            known_candidates |= new_candidates
+
+
+def _files_read(step: Step, folder: Path) -> list[str]:
+    """Return the files in the step's depfile, except its inputs, which the key already covers."""
+    listed = parse_depfile(os.fsdecode((folder / DEPFILE).read_bytes()))
+    private_folder = str(folder)
+    # A step with no `cwd` runs in its private folder, so relative paths lie inside that too.
+    return [
+        path
+        for path in listed
+        if not path.startswith(private_folder) and (step.cwd or os.path.isabs(path))
+    ]

@@ -1,4 +1,10 @@
-"""One build's view of the files outside the cache. No edit can hide behind its mtime."""
+"""Reads and hashes the files outside the cache, and notices when one changes during a build.
+
+Cache keys are made from the content of files, never from their times. `Files` holds the digests
+for one attempt at a build, so that a header that many sources include is read only once. The
+result of `stat` (a file's `Signature`) has two uses: to tell afterwards whether a file has changed
+since it was read, and to avoid reading large sets of installed headers that nothing has touched.
+"""
 
 from __future__ import annotations
 
@@ -10,58 +16,88 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gpubuild.engine.step import digest_of
 
+# A file's (inode, size, mtime in ns, ctime in ns). Writing to the file changes it.
+# It is a plain tuple because `marshal` refuses a named one, and cache keys hold its `str`.
 Signature = tuple[int, int, int, int]
 
-_NOTHING: frozenset[str] = frozenset()
+_SECOND_NS = 1_000_000_000
+_CLOCK_TICK_NS = 20_000_000
+_READ_CHUNK_BYTES = 1 << 24
+# Later versions of the format depend on which objects are shared, so equal values may differ.
+_MARSHAL_VERSION = 2
+_NO_ENTRIES: frozenset[str] = frozenset()
 
 
 def _signature(stat: os.stat_result) -> Signature:
-    # ctime cannot be set back, so it gives away an edit that keeps size and mtime.
+    # No program can set the ctime back, so it reveals an edit that keeps the size and the mtime.
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def signature(path: str) -> Signature | None:
+    """Return the file's signature, or None if it is missing or cannot be reached."""
     try:
         return _signature(os.stat(path))
     except OSError:
         return None
 
 
+def changed_ns(signature: Signature) -> int:
+    """Return when the file's content or metadata last changed: its ctime, in nanoseconds."""
+    _inode, _size, _mtime_ns, ctime_ns = signature
+    return ctime_ns
+
+
 def under(root: str, path: str) -> str:
-    """`os.path.join`, for loops over thousands of headers."""
+    """Join like `os.path.join`, which is too slow for loops over thousands of headers."""
     return path if not root or path.startswith("/") else f"{root}/{path}"
 
 
 def read_file(path: str) -> tuple[bytes, os.stat_result]:
-    """The content, and the status from before reading. Half the system calls of `open`."""
+    """Return a file's content, and its status from just before it was read.
+
+    This makes half as many system calls as the built-in `open` does.
+    """
     descriptor = os.open(path, os.O_RDONLY)
     try:
         stat = os.fstat(descriptor)
-        parts = [os.read(descriptor, stat.st_size + 1)]
-        while len(parts[0]) != stat.st_size and parts[-1]:
-            parts.append(os.read(descriptor, 1 << 24))
-        return b"".join(parts), stat
+        # Ask for one byte more than expected, to learn in one call whether that is all of it.
+        data = os.read(descriptor, stat.st_size + 1)
+        if len(data) == stat.st_size or not data:
+            return data, stat
+        chunks = [data]
+        while chunk := os.read(descriptor, _READ_CHUNK_BYTES):
+            chunks.append(chunk)
+        return b"".join(chunks), stat
     finally:
         os.close(descriptor)
 
 
-def _is_since(changed_ns: int, time_ns: int) -> bool:
-    # File times lag the clock by a tick, or by seconds where they hold no fraction.
-    slack = 20_000_000 if changed_ns % 1_000_000_000 else 2_000_000_000
-    return changed_ns + slack >= time_ns
+def _may_be_since(file_time_ns: int, clock_ns: int) -> bool:
+    """Whether a change that got the time `file_time_ns` may have come at or after `clock_ns`.
+
+    A file's time lags the clock by up to a tick, or by up to two seconds on a file system that
+    stores no fractions of a second.
+    """
+    lag_ns = _CLOCK_TICK_NS if file_time_ns % _SECOND_NS else 2 * _SECOND_NS
+    return file_time_ns + lag_ns >= clock_ns
 
 
 def touched_since(path: str, time_ns: int) -> bool:
+    """Whether the file is missing, or may have changed at or after `time_ns`."""
     found = signature(path)
-    return found is None or _is_since(found[3], time_ns)
+    return found is None or _may_be_since(changed_ns(found), time_ns)
 
 
 def any_touched_since(paths: Iterable[str], time_ns: int) -> bool:
-    """Also notices a link, or a folder on the way, that was swapped for an older one."""
+    """Whether any of the files may have changed at or after `time_ns`.
+
+    A path can also come to mean an older file, when a symlink or a folder along it is replaced. So
+    each part of each path is checked too.
+    """
     checked = set()
     for path in paths:
         found = signature(path)
-        if found and _is_since(found[3], time_ns):
+        if found and _may_be_since(changed_ns(found), time_ns):
             return True
         while path not in checked and os.path.basename(path):
             checked.add(path)
@@ -69,144 +105,188 @@ def any_touched_since(paths: Iterable[str], time_ns: int) -> bool:
                 stat = os.lstat(path)
             except OSError:
                 return True
-            # A new entry sets both of a folder's times, and a rename only its ctime.
-            swapped = modes.S_ISLNK(stat.st_mode) or stat.st_ctime_ns != stat.st_mtime_ns
-            if swapped and _is_since(stat.st_ctime_ns, time_ns):
+            # Adding a file to a folder sets both of the folder's times, and does not matter here.
+            # Renaming the folder sets only its ctime.
+            renamed = stat.st_ctime_ns != stat.st_mtime_ns
+            may_be_replaced = renamed or modes.S_ISLNK(stat.st_mode)
+            if may_be_replaced and _may_be_since(stat.st_ctime_ns, time_ns):
                 return True
             path = os.path.dirname(path)
     return False
 
 
-def _list(folder: str) -> frozenset[str]:
+def _list_folder(folder: str) -> frozenset[str]:
     try:
         return frozenset([*os.listdir(folder), ".", ".."])
     except OSError:
-        return _NOTHING
+        return _NO_ENTRIES
 
 
-def _settled(found: Signature | None) -> Signature | None:
-    """None for a signature so fresh that another write could leave it as it is."""
-    return None if found and _is_since(found[3], time.time_ns()) else found
+def _is_too_new(found: Signature) -> bool:
+    """Whether the file changed so recently that another write might not change its signature."""
+    return _may_be_since(changed_ns(found), time.time_ns())
 
 
-def _release(program: str) -> tuple[int, ...] | None:
+def _program_signature(program: str) -> tuple[int, int, int] | None:
+    """Return the signature without the ctime, which changes when an installer adds a hard link."""
     found = signature(program)
-    return found and found[:3]  # installers add hard links, which change the ctime
+    if found is None:
+        return None
+    inode, size, mtime_ns, _ctime_ns = found
+    return inode, size, mtime_ns
 
 
-def _seal(signatures: list[Signature | None]) -> str:
-    return digest_of(marshal.dumps(signatures, 2))
+def _stat_digest(signatures: list[Signature | None]) -> str:
+    return digest_of(marshal.dumps(signatures, _MARSHAL_VERSION))
 
 
 class Files:
-    """Reads each file and folder once, and can say afterwards which have changed."""
+    """The files and folders that one attempt at a build has looked at, as it first saw them.
+
+    Every step of the attempt gets the same answer about a file, even if the file is edited in the
+    meantime. `changed` and `added_or_removed` report such edits. Several threads share one
+    instance, so an entry is added with `setdefault`, which keeps the first answer.
+    """
 
     def __init__(self) -> None:
+        # The signature and the content digest of each file.
         self._seen: dict[str, tuple[Signature | None, str]] = {}
-        self._fresh: set[str] = set()
+        # The files that were too new, when read, for their signature to reveal a further edit.
+        self._too_new: set[str] = set()
+        # The signature (None if missing or too new) and the entries of each folder.
         self._listings: dict[str, tuple[Signature | None, frozenset[str]]] = {}
         self._entry_digests: dict[str, str] = {}
-        self._programs: dict[str, tuple[int, ...] | None] = {}
-        self._links: dict[tuple[str, ...], str] = {}
-        self._spellings: dict[tuple[str, str], str] = {}
+        self._programs: dict[str, tuple[int, int, int] | None] = {}
+        self._link_targets: dict[tuple[str, ...], str] = {}
+        self._normalized: dict[tuple[str, str], str] = {}
 
     def read(self, path: str) -> tuple[bytes, str]:
-        """The content, and its digest as first seen. A missing file has an empty digest."""
+        """Return the file's content now, and the digest that it had when it was first seen.
+
+        Both are empty for a file that cannot be read.
+        """
         try:
             data, stat = read_file(path)
         except OSError:
-            return b"", self._seen.setdefault(path, (signature(path), ""))[1]
+            _, digest = self._seen.setdefault(path, (signature(path), ""))
+            return b"", digest
         if path not in self._seen:
-            if not _settled(before := _signature(stat)):
-                self._fresh.add(path)
-            self._seen.setdefault(path, (before, digest_of(data)))
-        return data, self._seen[path][1]
+            found = _signature(stat)
+            if _is_too_new(found):
+                self._too_new.add(path)
+            self._seen.setdefault(path, (found, digest_of(data)))
+        _, digest = self._seen[path]
+        return data, digest
 
     def digest(self, path: str) -> str:
-        known = self._seen.get(path)
-        return known[1] if known else self.read(path)[1]
+        """Return the digest of the file's content, reading it only the first time."""
+        _, digest = self._seen.get(path) or self.read(path)
+        return digest
 
-    def seal(self, paths: Iterable[str]) -> str | None:
-        """Stands for these files as they were read. None if their times cannot vouch for them."""
+    def stat_digest(self, paths: Iterable[str]) -> str | None:
+        """Return one digest of the signatures that these files had when they were read.
+
+        A later build can pass it to `trust_digests` instead of reading the files. The result is
+        None if a file was missing, or too new for its signature to be relied on.
+        """
         signatures: list[Signature | None] = []
         for path in paths:
-            found = self._seen[path][0]
-            if found is None or path in self._fresh:
+            found, _ = self._seen[path]
+            if found is None or path in self._too_new:
                 return None
             signatures.append(found)
-        return _seal(signatures)
+        return _stat_digest(signatures)
 
-    def assume(self, digests: Mapping[str, str], seal: str | None) -> bool:
-        """Take the files to have these digests, unread, if nothing touched them since `seal`."""
-        if seal is None:
+    def trust_digests(self, digests: Mapping[str, str], stat_digest: str | None) -> bool:
+        """Accept `digests` without reading the files, if their signatures match `stat_digest`.
+
+        Returns whether they match, which means that nothing has touched the files since the build
+        that computed `stat_digest`.
+        """
+        if stat_digest is None:
             return False
         seen = self._seen
-        signatures = [seen[path][0] if path in seen else signature(path) for path in digests]
-        if _seal(signatures) != seal:
+        signatures: list[Signature | None] = []
+        for path in digests:
+            found, _ = seen.get(path) or (signature(path), "")
+            signatures.append(found)
+        if _stat_digest(signatures) != stat_digest:
             return False
         for (path, digest), found in zip(digests.items(), signatures, strict=True):
-            # File systems that keep whole seconds, such as sshfs and squashfs, make up the ctime.
-            if found and found[3] % 1_000_000_000:
+            # File systems that keep only whole seconds, such as sshfs and squashfs, make up the
+            # ctime. It proves nothing there, so those files are still read.
+            if found and changed_ns(found) % _SECOND_NS:
                 seen.setdefault(path, (found, digest))
         return True
 
     def listing(self, folder: str) -> frozenset[str]:
+        """Return the names in a folder, "." and ".." included, or none if it cannot be listed."""
         known = self._listings.get(folder)
         if known is None:
-            known = self._listings.setdefault(folder, (_settled(signature(folder)), _list(folder)))
-        return known[1]
+            found = signature(folder)
+            reliable = None if found and _is_too_new(found) else found
+            known = self._listings.setdefault(folder, (reliable, _list_folder(folder)))
+        _, names = known
+        return names
 
     def entries_digest(self, folders: Sequence[str]) -> str:
-        """Stands for the names in each of these folders."""
-        known = self._entry_digests
+        """Return a digest that changes when any of the folders gains or loses an entry."""
+        digests = self._entry_digests
         for folder in folders:
-            if folder not in known:
-                known[folder] = digest_of(os.fsencode("/".join(sorted(self.listing(folder)))))
-        return digest_of("".join([known[folder] for folder in folders]).encode())
+            if folder not in digests:
+                names = "/".join(sorted(self.listing(folder)))
+                digests[folder] = digest_of(os.fsencode(names))
+        return digest_of("".join([digests[folder] for folder in folders]).encode())
 
-    def links(self, folders: tuple[str, ...]) -> str:
-        """Where those of the absolute `folders` really are that are reached through a link."""
-        if folders not in self._links:
-            real = {os.path.normpath(f): os.path.realpath(f) for f in folders if os.path.isabs(f)}
-            self._links[folders] = "\n".join(to for at, to in real.items() if to != at)
-        return self._links[folders]
+    def link_targets(self, folders: tuple[str, ...]) -> str:
+        """Return the real path of each absolute folder that is reached by a symlink, one a line."""
+        if folders not in self._link_targets:
+            real_paths = {
+                os.path.normpath(folder): os.path.realpath(folder)
+                for folder in folders
+                if os.path.isabs(folder)
+            }
+            targets = [real for given, real in real_paths.items() if real != given]
+            self._link_targets[folders] = "\n".join(targets)
+        return self._link_targets[folders]
 
-    def plain_spelling(self, root: str, folder: str) -> str:
-        """`folder` without its detours through "..", unless a link makes them lead elsewhere."""
-        if (root, folder) not in self._spellings:
-            plain = os.path.normpath(folder)
+    def normalize_folder(self, root: str, folder: str) -> str:
+        """Shorten "a/b/../c" to "a/c", unless a symlink makes those two different folders."""
+        if (root, folder) not in self._normalized:
+            short = os.path.normpath(folder)
             try:
-                same = plain == folder or os.path.samefile(under(root, folder), under(root, plain))
+                same = short == folder or os.path.samefile(under(root, folder), under(root, short))
             except OSError:
                 same = False
-            self._spellings[root, folder] = plain if same else folder
-        return self._spellings[root, folder]
+            self._normalized[root, folder] = short if same else folder
+        return self._normalized[root, folder]
 
     def watch_program(self, path: str) -> None:
+        """Note how a program looks now, so that `was_replaced` can notice an upgrade."""
         if path not in self._programs:
-            self._programs[path] = _release(path)
+            self._programs[path] = _program_signature(path)
 
     def was_replaced(self, program: str) -> bool:
-        return _release(program) != self._programs[program]
+        return _program_signature(program) != self._programs[program]
 
     def known(self) -> frozenset[str]:
+        """Return the paths whose digests have been recorded so far."""
         return frozenset(self._seen.copy())
 
     def changed(self, paths: Iterable[str] | None = None) -> list[str]:
-        """Those of `paths`, by default all that were read, that are not as they were then."""
+        """Return those of `paths` that have changed since they were read. By default, check all."""
         return sorted(filter(self._has_changed, self.known() if paths is None else paths))
 
     def _has_changed(self, path: str) -> bool:
-        before, digest = self._seen[path]
-        if signature(path) != before:
+        signature_then, digest_then = self._seen[path]
+        if signature(path) != signature_then:
             return True
-        return path in self._fresh and Files().digest(path) != digest
+        return path in self._too_new and Files().digest(path) != digest_then
 
-    def moved(self) -> list[str]:
-        """The entries that appeared or vanished in a folder after it was listed."""
-        return sorted(
-            os.path.join(folder, name)
-            for folder, (before, names) in self._listings.copy().items()
-            if before is None or signature(folder) != before
-            for name in names ^ _list(folder)
-        )
+    def added_or_removed(self) -> list[str]:
+        """Return the paths that have appeared in a folder, or left it, since it was listed."""
+        paths = []
+        for folder, (signature_then, names_then) in self._listings.copy().items():
+            if signature_then is None or signature(folder) != signature_then:
+                paths += [os.path.join(folder, name) for name in names_then ^ _list_folder(folder)]
+        return sorted(paths)

@@ -1,4 +1,10 @@
-"""Whether a step would still read the same headers: none edited, none newly shadowed."""
+"""Records the headers that a step read, and checks later whether it would read the same ones.
+
+A cached result goes stale in two ways. A header may be edited, which its digest shows. Or a new
+header may shadow an old one, by appearing under the same name earlier in the search path. To catch
+that, the cache also keeps a digest of the *candidates*: all the existing files that the step's
+includes could resolve to, in any of its include folders. `lookup.py` compares both before a hit.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +17,43 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpubuild.engine.cache.files import Files, under
-from gpubuild.engine.cache.spellings import Tails
+from gpubuild.engine.cache.spellings import SpellingTree
 from gpubuild.engine.cache.store import Store
 from gpubuild.engine.step import Blob, digest_of, fingerprint
 
-_MANY = 500
-_PROBED = re.compile(rb'__has_include\w*\s*\(\s*(?:[<"]([^>"\n]+)[>"]|(\w+))')
-_NAMED_HEADER = re.compile(rb'[<"]([\w./+-]+)[>"]')
-_CLOCK = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
-_ASSEMBLER_READ = re.compile(rb'\.incbin\b|\.include[ \t]*\\?"')
-_COMMENT_OR_STRING = re.compile(rb'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.S)
+# Checking a set of more headers than this is slow enough that the outcome is kept in the store.
+_LARGE_SET = 500
+
+# __has_include(<optional>), __has_include_next("a.h") or __has_include(CONFIG_HEADER)
+_HAS_INCLUDE = re.compile(
+    rb"""
+    __has_include \w* \s* \( \s*
+    (?: [<"] (?P<header> [^>"\n]+ ) [>"]
+      | (?P<macro> \w+ )
+    )
+    """,
+    re.VERBOSE,
+)
+# <sys/types.h> or "config.h"
+_HEADER_NAME = re.compile(rb'[<"]([\w./+-]+)[>"]')
+_TIME_MACRO = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
+# asm(".incbin \"table.bin\"") or asm(".include \"macros.s\"")
+_ASSEMBLER_READ = re.compile(
+    rb"""
+      \.incbin \b
+    | \.include [ \t]* \\? "    # inside a C string, the quote is escaped
+    """,
+    re.VERBOSE,
+)
+# puts("http://a"); /* one */ // two
+_COMMENT_OR_STRING = re.compile(
+    rb"""
+      (?P<string> " (?: [^"\\\n] | \\. )* " )    # matched so that // in it starts no comment
+    | // [^\n]*
+    | /\* .*? \*/
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def reads_at_assembly(text: bytes) -> bool:
@@ -29,170 +62,261 @@ def reads_at_assembly(text: bytes) -> bool:
 
 
 def is_volatile(text: bytes) -> bool:
-    """Whether the same `text` may compile to something else tomorrow."""
+    """Whether `text` uses the time or an untracked file, so that its result must not be cached."""
     if not (b"__DATE__" in text or b"__TIME" in text or reads_at_assembly(text)):
         return False
-    code = _COMMENT_OR_STRING.sub(rb"\1", text)
-    return reads_at_assembly(code) or _CLOCK.search(code) is not None
+    without_comments = _COMMENT_OR_STRING.sub(rb"\g<string>", text)
+    return reads_at_assembly(without_comments) or _TIME_MACRO.search(without_comments) is not None
 
 
-# The names and digests of the files in each folder. A folder ends in its slash, or is empty.
-Listing = dict[str, dict[str, str]]
+def _has_include_names(text: bytes) -> list[str]:
+    """Return the headers that `text` tests for. No depfile lists one that was not found."""
+    tests = _HAS_INCLUDE.findall(text) if b"__has_include" in text else []
+    names = [header for header, _ in tests if header]
+    if any(macro for _, macro in tests):
+        # The macro's value is unknown, so take everything in the file that looks like a header.
+        names += _HEADER_NAME.findall(text)
+    return [os.fsdecode(name) for name in names]
+
+
+# {folder: {file name: digest}}. A folder ends in a slash, or is "" for the working directory.
+DigestsByFolder = dict[str, dict[str, str]]
 
 
 def _split(path: str) -> tuple[str, str]:
+    """Split a path into its folder, with the last slash, and its file name."""
     cut = path.rfind("/") + 1
     return path[:cut], path[cut:]
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """The files below one search folder that an include could find."""
+    """The existing files that a step's includes could resolve to, from one include folder."""
 
-    found: list[tuple[str, list[str]]]  # the names in each folder
-    digest: str
-    listed: list[str]  # the folders whose entries decide this
+    names_by_folder: list[tuple[str, list[str]]]
+    digest: str  # of `names_by_folder`, and empty if that is
+    listed_folders: list[str]  # the answer holds as long as these have the same entries
 
 
 class HeaderSet:
-    """Some of the files that a step read, and every name that could have led to them."""
+    """Headers that a step read, with their digests. One blob in the store holds each set.
 
-    def __init__(self, root: str, digest: str, listing: Listing, probed: Sequence[str]) -> None:
-        self.root, self.digest, self.listing = root, digest, listing
-        self.folders = {folder.rstrip("/") or folder or "." for folder in listing}
-        self.edited: list[str] | None = None
-        self.size = sum(map(len, listing.values()))
-        self._sought: list[tuple[str, Iterable[str]]] = [*listing.items()]
-        self._sought += [(folder, (name,)) for folder, name in map(_split, probed)]
+    `root` is the step's working directory, `digest` is that of the blob, and `tested_names` are
+    the headers that these ones ask about with `__has_include`.
+    """
+
+    def __init__(
+        self, root: str, digest: str, by_folder: DigestsByFolder, tested_names: Sequence[str]
+    ) -> None:
+        self.root = root
+        self.digest = digest
+        self.folders = {folder.rstrip("/") or folder or "." for folder in by_folder}
+        self.is_large = sum(map(len, by_folder.values())) > _LARGE_SET
+        self.edited: list[str] | None = None  # `Headers.edited` keeps its answer here
+        self._by_folder = by_folder
+        self._tested_names = tested_names
         self._candidates: dict[str, Candidates] = {}
 
     @functools.cached_property
-    def _tails(self) -> Tails:
-        return Tails.of(self._sought)
+    def _spellings(self) -> SpellingTree:
+        tested = [(folder, (name,)) for folder, name in map(_split, self._tested_names)]
+        return SpellingTree.of([*self._by_folder.items(), *tested])
 
     def digests(self, root: str = "") -> dict[str, str]:
-        folders = ((under(root, folder), names) for folder, names in self.listing.items())
-        return {at + name: digest for at, names in folders for name, digest in names.items()}
+        """Return each header's recorded digest by its path, with relative paths below `root`."""
+        folders = ((under(root, folder), names) for folder, names in self._by_folder.items())
+        return {
+            folder + name: digest for folder, names in folders for name, digest in names.items()
+        }
 
-    def could_find(self, path: str) -> bool:
-        """Whether a file or folder of this name may be, or hold, one that an include asks for."""
+    def could_include(self, path: str) -> bool:
+        """Whether `path` is a file that an include could ask for, or a folder that holds one."""
         _, name = _split(path)
-        below = self._tails.below.get(name)
-        held = below.paths(path) if below else ()
-        return name in self._tails.names or any(map(os.path.exists, held))
+        if name in self._spellings.file_names:
+            return True
+        subtree = self._spellings.subfolders.get(name)
+        return subtree is not None and any(map(os.path.exists, subtree.paths(path)))
 
-    def candidates(self, files: Files, base: str) -> Candidates:
-        if base not in self._candidates:
-            found, listed, pending = [], [], [(base, self._tails)]
-            while pending:
-                folder, tails = pending.pop()
-                listed.append(under(self.root, folder))
-                entries = files.listing(listed[-1])
-                if names := entries & tails.names:
-                    found.append((folder, sorted(names)))
-                for part, below in tails.below.items():
-                    # A folder that cannot be listed may still be passed through.
-                    if part in entries or not (entries or folder == base):
-                        pending.append((f"{folder}/{part}", below))
-            found.sort()
-            text = "\0".join([f"{at}\0{'/'.join(names)}" for at, names in found])
-            digest = digest_of(os.fsencode(text)) if found else ""
-            self._candidates[base] = Candidates(found, digest, listed)
-        return self._candidates[base]
+    def candidates(self, files: Files, include_dir: str) -> Candidates:
+        """Return the files that exist below `include_dir` under any spelling of these headers."""
+        if include_dir not in self._candidates:
+            self._candidates[include_dir] = self._search(files, include_dir)
+        return self._candidates[include_dir]
+
+    def _search(self, files: Files, include_dir: str) -> Candidates:
+        """Walk the disk and the tree of spellings together, entering only folders in both."""
+        found = []
+        listed_folders = []
+        pending = [(include_dir, self._spellings)]
+        while pending:
+            folder, spellings = pending.pop()
+            full_path = under(self.root, folder)
+            listed_folders.append(full_path)
+            entries = files.listing(full_path)
+            if names := entries & spellings.file_names:
+                found.append((folder, sorted(names)))
+            # The compiler can pass through a subfolder that it has no permission to list.
+            is_unlistable = not entries and folder != include_dir
+            for name, subtree in spellings.subfolders.items():
+                if name in entries or is_unlistable:
+                    pending.append((f"{folder}/{name}", subtree))
+        found.sort()
+        text = "\0".join([f"{folder}\0{'/'.join(names)}" for folder, names in found])
+        digest = digest_of(os.fsencode(text)) if found else ""
+        return Candidates(found, digest, listed_folders)
 
 
 class Headers:
-    """Records header sets in the store. Sources share the set of their installed headers."""
+    """Saves and loads header sets, and compares them with the disk, each only once in a build.
+
+    A step's headers form two sets: those with absolute paths, which are mostly installed ones, and
+    those with relative paths, which are the project's. Most sources read the same installed
+    headers, so they share that large set and the work of checking it.
+    """
 
     def __init__(self, files: Files, store: Store) -> None:
         self._files = files
         self._store = store
-        self._sets: dict[tuple[str, str], HeaderSet] = {}
-        self._digests: dict[tuple[HeaderSet, tuple[str, ...]], str] = {}
-        self._traits: dict[str, tuple[list[str], bool]] = {}
+        self._sets: dict[tuple[str, str], HeaderSet] = {}  # by root and blob digest
+        self._absolute_digests: dict[tuple[HeaderSet, tuple[str, ...]], str] = {}
+        self._scans: dict[str, tuple[list[str], bool]] = {}
 
     def _scan(self, path: str) -> tuple[list[str], bool]:
-        """The headers that this file probes for, and whether its meaning changes by itself."""
-        if path not in self._traits:
-            data, _ = self._files.read(path)
-            probes = _PROBED.findall(data) if b"__has_include" in data else []
-            names = [name for name, _ in probes if name]
-            if any(macro for _, macro in probes):
-                names += _NAMED_HEADER.findall(data)
-            self._traits[path] = [os.fsdecode(name) for name in names], is_volatile(data)
-        return self._traits[path]
+        """Return the names that a file tests with `__has_include`, and whether it is volatile."""
+        if path not in self._scans:
+            text, _ = self._files.read(path)
+            self._scans[path] = _has_include_names(text), is_volatile(text)
+        return self._scans[path]
 
     def record(self, root: str, paths: Sequence[str]) -> tuple[list[Blob], bool]:
-        """Store what a step read, and say whether that is all its result depends on."""
-        blobs, repeatable = [], True
-        for absolute in (True, False):
-            listing: Listing = defaultdict(dict)
-            probed = set()
-            for path in (path for path in paths if path.startswith("/") == absolute):
-                full, (folder, name) = under(root, path), _split(path)
-                names, volatile = self._scan(full)
-                listing[folder][name] = digest = self._files.digest(full)
-                repeatable = repeatable and bool(digest) and not volatile
-                probed.update(names)
-            text = json.dumps([listing, sorted(probed)], sort_keys=True)
+        """Store the two sets of the headers that a step read, and return their blobs.
+
+        The second value says whether the step's result may be cached. It may not if a header is
+        volatile or could not be read.
+        """
+        absolute = [path for path in paths if path.startswith("/")]
+        relative = [path for path in paths if not path.startswith("/")]
+        blobs = []
+        cacheable = True
+        for group in (absolute, relative):
+            by_folder: DigestsByFolder = defaultdict(dict)
+            tested_names = set()
+            for path in group:
+                full_path = under(root, path)
+                tested, volatile = self._scan(full_path)
+                digest = self._files.digest(full_path)
+                folder, name = _split(path)
+                by_folder[folder][name] = digest
+                tested_names.update(tested)
+                if volatile or not digest:
+                    cacheable = False
+            text = json.dumps([by_folder, sorted(tested_names)], sort_keys=True)
             blobs.append(self._store.put(text.encode()))
-        return blobs, repeatable
+        return blobs, cacheable
 
     def load(self, root: str, blobs: Iterable[Blob]) -> list[HeaderSet]:
+        """Return the sets that `record` stored. Raises `LostBlob` if one has left the store."""
         sets = []
         for blob in blobs:
-            if (root, blob.digest) not in self._sets:
-                listing, probed = json.loads(self._store.read(blob).decode())
-                self._sets[root, blob.digest] = HeaderSet(root, blob.digest, listing, probed)
-            sets.append(self._sets[root, blob.digest])
+            key = root, blob.digest
+            if key not in self._sets:
+                by_folder, tested_names = json.loads(self._store.read(blob).decode())
+                self._sets[key] = HeaderSet(root, blob.digest, by_folder, tested_names)
+            sets.append(self._sets[key])
         return sets
 
     def edited(self, headers: HeaderSet) -> list[str]:
+        """Return the headers whose content is no longer what was recorded."""
         if headers.edited is None:
-            files, digests = self._files, headers.digests(headers.root)
-            # Reading torch's thousands of headers would be most of a build with nothing to do.
-            memo = headers.size > _MANY and fingerprint("checked", headers.root, headers.digest)
-            vouched = memo and files.assume(digests, self._store.load(memo))
-            edited = [path for path, digest in digests.items() if files.digest(path) != digest]
-            if memo and not (vouched or edited) and (seal := files.seal(digests)):
-                self._store.save(memo, seal)
-            headers.edited = [path.removeprefix(under(headers.root, "")) for path in edited]
+            root_prefix = under(headers.root, "")
+            headers.edited = [path.removeprefix(root_prefix) for path in self._find_edited(headers)]
         return headers.edited
 
-    def moved(self, sets: Iterable[HeaderSet] | None = None) -> list[str]:
-        """Candidates for `sets`, by default for all, that came or went since they were listed."""
-        among = list(self._sets.values() if sets is None else sets)
-        return [p for p in self._files.moved() if any(each.could_find(p) for each in among)]
+    def _find_edited(self, headers: HeaderSet) -> list[str]:
+        files = self._files
+        recorded = headers.digests(headers.root)
+
+        def compare() -> list[str]:
+            return [path for path, digest in recorded.items() if files.digest(path) != digest]
+
+        if not headers.is_large:
+            return compare()
+        # Reading torch's thousands of headers would be most of a build with nothing to do. So once
+        # they have been read and found unchanged, later builds only compare their stat digest.
+        record_key = fingerprint("checked", headers.root, headers.digest)
+        untouched = files.trust_digests(recorded, self._store.load(record_key))
+        edited = compare()
+        if not untouched and not edited and (stat_digest := files.stat_digest(recorded)):
+            self._store.save(record_key, stat_digest)
+        return edited
+
+    def added_or_removed(self, sets: Iterable[HeaderSet] | None = None) -> list[str]:
+        """Return the candidates that have appeared or vanished during this build.
+
+        Only those of `sets` count, or by default those of every set that has been loaded.
+        """
+        relevant = list(self._sets.values() if sets is None else sets)
+        return [
+            path
+            for path in self._files.added_or_removed()
+            if any(headers.could_include(path) for headers in relevant)
+        ]
 
     def candidates(self, sets: Sequence[HeaderSet], search_dirs: Iterable[str]) -> list[Candidates]:
-        """Every file that the includes could find. A new one may shadow an old one."""
-        bases = self._bases(sets, search_dirs)
-        return [each.candidates(self._files, base) for each in sets for base in bases]
+        """Return every existing file that the includes behind `sets` could resolve to."""
+        folders = self._include_dirs(sets, search_dirs)
+        return [headers.candidates(self._files, folder) for headers in sets for folder in folders]
 
     def candidates_digest(self, sets: Sequence[HeaderSet], search_dirs: Iterable[str]) -> str:
-        """Stands for `candidates`. Those below absolute folders are many, and seldom change."""
-        bases = self._bases(sets, search_dirs)
-        absolute = tuple(base for base in bases if base.startswith("/"))
-        own = [base for base in bases if not base.startswith("/")]
-        digests = [each.candidates(self._files, base).digest for each in sets for base in own]
-        return fingerprint(digests, [self._remembered(each, absolute) for each in sets])
+        """Return a digest that changes when a candidate appears or vanishes.
 
-    def _remembered(self, headers: HeaderSet, bases: tuple[str, ...]) -> str:
-        """The digest of the candidates. It holds while the folders have the same entries."""
-        if (headers, bases) not in self._digests:
-            files = self._files
-            memo = headers.size > _MANY and fingerprint("candidates", headers.digest, bases)
-            listed, entries, digest = (memo and self._store.load(memo)) or ([], "", "")
-            if entries != files.entries_digest(listed):
-                found = [headers.candidates(files, base) for base in bases]
-                digest = digest_of("".join([each.digest for each in found]).encode())
-                if memo:
-                    listed = sorted({folder for each in found for folder in each.listed})
-                    self._store.save(memo, [listed, files.entries_digest(listed), digest])
-            self._digests[headers, bases] = digest
-        return self._digests[headers, bases]
+        The project's own folders are searched in every build. Absolute folders hold many more
+        candidates and seldom change, so their part of the digest is reused where it can be.
+        """
+        folders = self._include_dirs(sets, search_dirs)
+        absolute = tuple(folder for folder in folders if folder.startswith("/"))
+        relative = [folder for folder in folders if not folder.startswith("/")]
+        relative_digests = [
+            headers.candidates(self._files, folder).digest
+            for headers in sets
+            for folder in relative
+        ]
+        absolute_digests = [self._absolute_digest(headers, absolute) for headers in sets]
+        return fingerprint(relative_digests, absolute_digests)
 
-    def _bases(self, sets: Sequence[HeaderSet], search_dirs: Iterable[str]) -> list[str]:
-        """Where includes look. Headers that include "../x.h" spell one folder in many ways."""
+    def _absolute_digest(self, headers: HeaderSet, include_dirs: tuple[str, ...]) -> str:
+        key = headers, include_dirs
+        if key not in self._absolute_digests:
+            self._absolute_digests[key] = self._load_or_search(headers, include_dirs)
+        return self._absolute_digests[key]
+
+    def _load_or_search(self, headers: HeaderSet, include_dirs: tuple[str, ...]) -> str:
+        """Return the digest of the candidates in `include_dirs`.
+
+        For a large set it is stored, along with the folders that the search listed. It stays right
+        for as long as those folders have the same entries.
+        """
+        files = self._files
+        record_key = None
+        if headers.is_large:
+            record_key = fingerprint("candidates", headers.digest, include_dirs)
+            if record := self._store.load(record_key):
+                listed, entries_digest, stored_digest = record
+                if entries_digest == files.entries_digest(listed):
+                    return str(stored_digest)
+        found = [headers.candidates(files, folder) for folder in include_dirs]
+        digest = digest_of("".join([each.digest for each in found]).encode())
+        if record_key:
+            listed = sorted({folder for each in found for folder in each.listed_folders})
+            self._store.save(record_key, [listed, files.entries_digest(listed), digest])
+        return digest
+
+    def _include_dirs(self, sets: Sequence[HeaderSet], search_dirs: Iterable[str]) -> list[str]:
+        """Return the folders where an include may look.
+
+        Besides the search path, `#include "x.h"` looks beside the header that says so. Includes
+        such as "../x.h" give one folder many spellings, which are merged here.
+        """
+        root = sets[0].root
         folders = {".", *search_dirs}.union(*(headers.folders for headers in sets))
-        return sorted({self._files.plain_spelling(sets[0].root, folder) for folder in folders})
+        return sorted({self._files.normalize_folder(root, folder) for folder in folders})

@@ -1,4 +1,17 @@
-"""Step results by key, and the reason when there is none."""
+"""Finds a step's result in the local cache, saves new results, and explains misses.
+
+This works like ccache's direct mode. A step's key covers what is known before it runs: the tool,
+the command, the environment and the inputs. Which headers it reads is known only afterwards, so
+the key leads to a *manifest*: a list of entries, newest first, one for each state of the headers.
+An entry is a JSON object:
+
+    outputs      [digest, size] of each output's blob
+    log          what the tool printed
+    headers      [digest, size] of each header set's blob (see headers.py)
+    candidates   a digest of the files that the includes could have resolved to
+
+The last two are present only for a step that writes a depfile.
+"""
 
 from __future__ import annotations
 
@@ -7,146 +20,194 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpubuild.engine.cache.files import Files, under
-from gpubuild.engine.cache.headers import Headers, is_volatile
+from gpubuild.engine.cache.headers import Headers, HeaderSet, is_volatile
 from gpubuild.engine.cache.store import LostBlob, Store
 from gpubuild.engine.step import Blob, Result, Step, fingerprint
 
-# The results kept under one key, which differ in their headers: branches that people switch.
-_VARIANTS = 8
+# A manifest keeps several entries so that switching back to another branch still hits.
+_MAX_MANIFEST_ENTRIES = 8
+_MAX_CHANGES_SHOWN = 3
+_LOST_ENTRY = "its cache entry was trimmed or damaged"
+
+_Entry = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Key:
+    """A step's cache key, with the values that were hashed to make it."""
+
     digest: str
-    ingredients: dict[str, str]  # by the name that `--explain` gives each
+    ingredients: dict[str, str]  # each under the name that `--explain` shows when it changes
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The headers that one run of a step read."""
+class HeaderSnapshot:
+    """The state of the headers after one run of a step, ready to be saved in its manifest."""
 
-    headers: list[Blob]
-    candidates: str
-    rivals: set[str]  # files that an include could have found, and did not read
-    repeatable: bool
-
-
-def _blobs(entry: dict[str, Any], field: str) -> list[Blob]:
-    return [Blob(*pair) for pair in entry[field]]
+    header_sets: list[Blob]
+    candidates_digest: str
+    unread_candidates: set[str]  # if one of these is new, it may shadow a header that was read
+    cacheable: bool
 
 
-def _namesake(step: Step, record: str) -> str:
-    return fingerprint(record, step.owner, step.tool, step.source, step.arch, step.outputs)
+def _blobs(entry: _Entry, field: str) -> list[Blob]:
+    return [Blob(digest, size) for digest, size in entry[field]]
+
+
+def _history_key(step: Step, topic: str) -> str:
+    """Return the key of a record about earlier runs of this step, such as their peak memory.
+
+    It names only the step's place in the build, so it stays the same when a source or flag changes.
+    """
+    return fingerprint(topic, step.owner, step.tool, step.source, step.arch, step.outputs)
+
+
+def _has_volatile_macro(step: Step) -> bool:
+    """Whether an argument such as -DBUILT=__DATE__ makes the result differ from run to run."""
+    arguments = {word for argv in step.commands for word in argv if isinstance(word, str)}
+    return any(is_volatile(os.fsencode(word)) for word in arguments if "=" in word)
 
 
 class StepCache:
+    """The cache of step results, as one attempt at a build sees it through `files`."""
+
     def __init__(self, store: Store, files: Files) -> None:
         self._store = store
         self._files = files
         self._headers = Headers(files, store)
 
     def moved_headers(self) -> list[str]:
-        return self._headers.moved()
+        """Return the headers that appeared or vanished, where an include looks, in this build."""
+        return self._headers.added_or_removed()
 
     def key(self, step: Step) -> Key:
         root = str(step.cwd or "")
-        words = [[w if isinstance(w, str) else "" for w in argv] for argv in step.commands]
-        searched = step.search_dirs and "\0".join(step.search_dirs)
+        # Programs count by their identity and not their path, so they are blanked out here.
+        arguments = [
+            [word if isinstance(word, str) else "" for word in argv] for argv in step.commands
+        ]
+        search_path = step.search_dirs and "\0".join(step.search_dirs)
         ingredients = {
             "the tool": " ".join(program.identity for program in step.programs),
-            "the command": fingerprint(words, step.outputs, searched),
+            "the command": fingerprint(arguments, step.outputs, search_path),
             **{f"${name}": value for name, value in step.env.items()},
             **{f"input {name}": blob.digest for name, blob in step.inputs.items()},
             **{path: self._files.digest(under(root, path)) for path in step.reads},
             **step.facts,
         }
-        if step.search_dirs and (links := self._files.links(step.search_dirs)):
-            # gcc lists a system header by its real path, which stays when the link moves on.
-            ingredients["where an include folder links to"] = links
+        if step.search_dirs and (targets := self._files.link_targets(step.search_dirs)):
+            # gcc's depfile gives a system header's real path. That file stays unchanged when the
+            # link is pointed elsewhere, so only the key can notice.
+            ingredients["where an include folder links to"] = targets
         return Key(fingerprint("step", ingredients), ingredients)
 
+    def _manifest(self, key: Key) -> list[_Entry]:
+        return self._store.load(key.digest) or []
+
+    def _header_sets(self, step: Step, entry: _Entry) -> list[HeaderSet]:
+        return self._headers.load(str(step.cwd or ""), _blobs(entry, "headers"))
+
     def find(self, step: Step, key: Key) -> Result | None:
-        for entry in (self._store.load(key.digest) if step.cacheable else None) or ():
-            if not self._objection(step, entry):
+        """Return the newest cached result that is still valid, or None on a miss."""
+        if not step.cacheable:
+            return None
+        for entry in self._manifest(key):
+            if not self._miss_reason(step, entry):
                 outputs = dict(zip(step.outputs, _blobs(entry, "outputs"), strict=True))
                 return Result(outputs, entry["log"], cached=True)
         return None
 
-    def _objection(self, step: Step, entry: dict[str, Any]) -> str | None:
-        gone = "its cache entry was trimmed or damaged"
+    def _miss_reason(self, step: Step, entry: _Entry) -> str | None:
+        """Say why a manifest entry cannot be used, or return None if it can."""
         if step.search_dirs is not None:
-            root = str(step.cwd or "")
             try:
-                sets = self._headers.load(root, _blobs(entry, "headers"))
+                sets = self._header_sets(step, entry)
             except LostBlob:
-                return gone
+                return _LOST_ENTRY
             for headers in sets:
                 if edited := self._headers.edited(headers):
                     return f"{edited[0]} changed"
             if entry["candidates"] != self._headers.candidates_digest(sets, step.search_dirs):
                 return "a header appeared or vanished where an include looks"
-        return None if all(map(self._store.has, _blobs(entry, "outputs"))) else gone
+        if not all(map(self._store.has, _blobs(entry, "outputs"))):
+            return _LOST_ENTRY
+        return None
 
     def dependencies(self, step: Step, key: Key) -> list[str]:
-        """The files behind the result that `find` gives."""
-        for entry in self._store.load(key.digest) or ():
-            if "headers" in entry and not self._objection(step, entry):
-                sets = self._headers.load(str(step.cwd or ""), _blobs(entry, "headers"))
+        """Return the files that were read to make the result that `find` returns."""
+        for entry in self._manifest(key):
+            if "headers" in entry and not self._miss_reason(step, entry):
+                sets = self._header_sets(step, entry)
                 return [path for headers in sets for path in headers.digests()]
         return []
 
-    def survey(self, step: Step, read: list[str]) -> Reading:
+    def snapshot_headers(self, step: Step, read: list[str]) -> HeaderSnapshot:
+        """Record the files that a step has just read, and the others that it could have read."""
         root = str(step.cwd or "")
-        blobs, repeatable = self._headers.record(root, read)
+        search_dirs = step.search_dirs or ()
+        blobs, headers_cacheable = self._headers.record(root, read)
         sets = self._headers.load(root, blobs)
-        candidates = self._headers.candidates(sets, step.search_dirs or ())
-        found = [(os.path.normpath(at), names) for each in candidates for at, names in each.found]
-        rivals = {f"{at}/{name}".removeprefix("./") for at, names in found for name in names}
-        rivals.difference_update(map(os.path.normpath, read))
-        macros = {w for argv in step.commands for w in argv if isinstance(w, str) and "=" in w}
-        return Reading(
-            blobs,
-            self._headers.candidates_digest(sets, step.search_dirs or ()),
-            {under(root, path) for path in rivals},
-            repeatable
-            and not any(map(is_volatile, map(os.fsencode, macros)))
-            and not self._headers.moved(sets),
+        candidate_paths: set[str] = set()
+        for candidates in self._headers.candidates(sets, search_dirs):
+            for folder, names in candidates.names_by_folder:
+                normalized = os.path.normpath(folder)
+                candidate_paths.update(f"{normalized}/{name}".removeprefix("./") for name in names)
+        unread = candidate_paths.difference(map(os.path.normpath, read))
+        return HeaderSnapshot(
+            header_sets=blobs,
+            candidates_digest=self._headers.candidates_digest(sets, search_dirs),
+            unread_candidates={under(root, path) for path in unread},
+            cacheable=(
+                headers_cacheable
+                and not _has_volatile_macro(step)
+                and not self._headers.added_or_removed(sets)
+            ),
         )
 
-    def save(self, step: Step, key: Key, result: Result, reading: Reading | None = None) -> None:
-        if not step.cacheable or (reading and not reading.repeatable):
+    def save(
+        self, step: Step, key: Key, result: Result, snapshot: HeaderSnapshot | None = None
+    ) -> None:
+        """Put a result at the front of the step's manifest, unless it must not be cached."""
+        if not step.cacheable or (snapshot and not snapshot.cacheable):
             return
-        entry: dict[str, Any] = {
+        entry: _Entry = {
             "outputs": [[result[name].digest, result[name].size] for name in step.outputs],
             "log": result.log,
         }
-        older: list[dict[str, Any]] = []
-        if reading:
-            entry["headers"] = [[blob.digest, blob.size] for blob in reading.headers]
-            entry["candidates"] = reading.candidates
-            older = self._store.load(key.digest) or []
-        self._store.save(key.digest, [entry, *older][:_VARIANTS])
+        manifest = [entry]
+        # Without headers the key decides the result alone, so older entries are of no use.
+        if snapshot:
+            entry["headers"] = [[blob.digest, blob.size] for blob in snapshot.header_sets]
+            entry["candidates"] = snapshot.candidates_digest
+            manifest += self._manifest(key)
+        self._store.save(key.digest, manifest[:_MAX_MANIFEST_ENTRIES])
 
     def memory_mb(self, step: Step) -> int:
-        """The step's estimate, or what its namesake took if that was more."""
-        peak: int = self._store.load(_namesake(step, "peak memory")) or 0
-        return max(step.memory_mb, peak)
+        """Return the memory to reserve: the step's estimate, or its previous peak if higher."""
+        previous_peak_mb: int = self._store.load(_history_key(step, "peak memory")) or 0
+        return max(step.memory_mb, previous_peak_mb)
 
     def note_peak(self, step: Step, peak_mb: int) -> None:
+        """Save the memory that a run took, if that changes what the next run will reserve."""
         if peak_mb and max(step.memory_mb, peak_mb) != self.memory_mb(step):
-            self._store.save(_namesake(step, "peak memory"), peak_mb)
+            self._store.save(_history_key(step, "peak memory"), peak_mb)
 
     def explain(self, step: Step, key: Key) -> str:
-        """Why the step has to run, judged against the last run of its namesake."""
+        """Say why the step has to run, by comparing its key with that of its previous run.
+
+        This also saves the key's ingredients for the next comparison, so call it once for each run.
+        """
         if not step.cacheable:
             return "it cannot be cached"
-        name = _namesake(step, "last run")
-        now = {part: fingerprint(value)[:16] for part, value in key.ingredients.items()}
-        before = self._store.load(name)
-        self._store.save(name, now)
-        if entries := self._store.load(key.digest):
-            return self._objection(step, entries[0]) or "it was not in the cache yet"
-        if before is None:
+        history_key = _history_key(step, "last run")
+        current = {name: fingerprint(value)[:16] for name, value in key.ingredients.items()}
+        previous = self._store.load(history_key)
+        self._store.save(history_key, current)
+        if manifest := self._manifest(key):
+            return self._miss_reason(step, manifest[0]) or "it was not in the cache yet"
+        if previous is None:
             return "it has not run before"
-        changed = [part for part in now | before if now.get(part) != before.get(part)]
-        return f"{', '.join(changed[:3])} changed" if changed else "its last run left no entry"
+        changed = [name for name in current | previous if current.get(name) != previous.get(name)]
+        if not changed:
+            return "its last run left no entry"
+        return f"{', '.join(changed[:_MAX_CHANGES_SHOWN])} changed"

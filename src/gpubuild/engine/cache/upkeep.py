@@ -1,4 +1,8 @@
-"""Measuring and trimming the cache. Safe beside a running build, which redoes what it loses."""
+"""Measures the local cache, and deletes its least recently used files to keep it within a limit.
+
+`gpubuild cache` calls this, and so does the end of a build. It is safe while another build runs,
+because a build that finds a file gone makes it again.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +13,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gpubuild.engine.cache.store import FORMAT
 
+# The cache may have been pointed at a folder that also holds a user's files. So only these
+# subfolders of v1, v2 and so on are ever counted or deleted.
+_OWN_FOLDERS = ("blobs", "records", "locks", "logs", "jit")
+# A lock or a half-written file that is older than this was left by a build that died.
 _ABANDONED_SECONDS = 24 * 3600
 
 
@@ -21,51 +30,63 @@ class Usage:
     bytes: int
 
 
-def _files(cache: Path) -> Iterator[tuple[float, int, str]]:
-    # The folder may be one that holds a user's files too, so look only where we write.
+class _CacheFile(NamedTuple):
+    last_used: float  # first, so that sorting puts the least recently used file first
+    size: int
+    path: str
+
+
+def _deletable_files(cache: Path) -> Iterator[_CacheFile]:
     for top in cache.glob("v*/*"):
-        if not re.fullmatch(r"v[0-9]+", top.parent.name):
-            continue
-        if top.name not in ("blobs", "records", "locks", "logs", "jit"):
+        if not re.fullmatch(r"v[0-9]+", top.parent.name) or top.name not in _OWN_FOLDERS:
             continue
         for folder, _, names in os.walk(top):
             for name in names:
+                path = os.path.join(folder, name)
                 with contextlib.suppress(OSError):
-                    stat = os.stat(path := os.path.join(folder, name))
-                    idle = time.time() - stat.st_mtime
-                    in_use = top.name == "locks" or name.endswith(".partial")
-                    if not in_use or idle > _ABANDONED_SECONDS:
-                        yield stat.st_mtime, stat.st_size, path
+                    stat = os.stat(path)
+                    may_be_in_use = top.name == "locks" or name.endswith(".partial")
+                    is_abandoned = time.time() - stat.st_mtime > _ABANDONED_SECONDS
+                    if not may_be_in_use or is_abandoned:
+                        yield _CacheFile(stat.st_mtime, stat.st_size, path)
 
 
 def usage(cache: Path) -> Usage:
-    sizes = [size for _, size, _ in _files(cache)]
+    sizes = [file.size for file in _deletable_files(cache)]
     return Usage(len(sizes), sum(sizes))
 
 
 def trim(cache: Path, limit: int) -> Usage:
-    """Delete the least recently used files until `limit` bytes hold the rest."""
-    files = sorted(_files(cache))
-    excess = sum(size for _, size, _ in files) - limit
-    removed = []
-    for _, size, path in files:
-        if excess <= 0 and limit:
+    """Delete the least recently used files until the rest fit in `limit` bytes.
+
+    A limit of 0 deletes empty files too. Returns how much was deleted.
+    """
+    files = sorted(_deletable_files(cache))
+    excess = sum(file.size for file in files) - limit
+    deleted_sizes = []
+    for file in files:
+        if excess <= 0 and limit != 0:
             break
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-            removed.append(size)
-        excess -= size
-    return Usage(len(removed), sum(removed))
+            os.unlink(file.path)
+            deleted_sizes.append(file.size)
+        excess -= file.size
+    return Usage(len(deleted_sizes), sum(deleted_sizes))
 
 
 def trim_when_due(cache: Path, added: int, limit: int) -> None:
-    """Walk the cache only after it has grown by a tenth of its limit, then make that much room."""
+    """Note that a build added `added` bytes, and trim the cache if it has grown enough.
+
+    Walking the whole cache is slow, so each build only appends its figure to a tally. When that
+    passes a tenth of the limit, the cache is trimmed far enough to leave room for another tenth.
+    """
     tally = cache / FORMAT / "added"
+    headroom = limit // 10
     with contextlib.suppress(OSError):
         with tally.open("a+", errors="replace") as file:
             print(added, file=file)
             file.seek(0)
-            grown = sum(int(word) for word in file.read().split() if word.isdecimal())
-        if grown > limit // 10:
+            growth = sum(int(word) for word in file.read().split() if word.isdecimal())
+        if growth > headroom:
             tally.unlink()
-            trim(cache, limit - limit // 10)
+            trim(cache, limit - headroom)

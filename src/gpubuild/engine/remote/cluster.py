@@ -1,4 +1,10 @@
-"""Sends self-contained steps to a Dask cluster. What the cluster cannot do is done here."""
+"""Runs steps on a Dask cluster, for `--executor dask`.
+
+Only self-contained steps are sent: those that need nothing but their programs and their inputs.
+`worker.py` is the other end. If a step fails there, or no worker has its compiler, or the cluster
+is lost, `Cluster.run` returns None and the engine runs the step on this machine. The only error
+is being unable to connect in the first place.
+"""
 
 from __future__ import annotations
 
@@ -24,16 +30,20 @@ from gpubuild.engine.waiting import stop, within
 from gpubuild.errors import ToolchainError
 from gpubuild.events import Listener, Note
 
-MEMORY = "MEMORY"  # the worker resource, in bytes
-_ANSWER_SECONDS = 15
-_WORKERLESS_SECONDS = 120
+MEMORY = "MEMORY"  # the Dask resource by which workers declare their memory, in bytes
+_ANSWER_SECONDS = 15  # how long the Dask scheduler may take to answer
+_WORKERLESS_SECONDS = 120  # how long to wait while the cluster has no worker
 _POLL_SECONDS = 1.0
-_FEWEST_QUEUED = 16  # while there is no worker, so that an adaptive cluster sees the demand
-_LOST = "the Dask scheduler was lost; the remaining steps run here"
+# How many steps to submit while there is no worker, so that an adaptive cluster sees the demand.
+_SLOTS_WITHOUT_WORKERS = 16
+_SCHEDULER_LOST = "the Dask scheduler was lost; the remaining steps run here"
 
 
 class Cluster:
-    """Connects when the first step needs it. With no address it starts a cluster on loopback."""
+    """A Dask client that connects when the first step needs it.
+
+    With no address, it starts a cluster of its own on the loopback interface.
+    """
 
     def __init__(self, address: str | None, jobs: int, locate: Locate, listener: Listener) -> None:
         if importlib.util.find_spec("distributed") is None:
@@ -42,18 +52,23 @@ class Cluster:
         self._jobs = jobs
         self._locate = locate
         self._listener = listener
+        # This queue limits only the number of steps that are submitted. Dask budgets their memory.
         self._queue = Scheduler(1, lambda: ALONE)
-        self._resources = contextlib.AsyncExitStack()
+        self._cleanup = contextlib.AsyncExitStack()
         self._connection: asyncio.Future[Any] | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._workers: dict[str, Any] = {}
-        self._lacking: dict[str, set[str]] = defaultdict(set)  # workers, by program identity
+        # For each program's identity, the workers that have said that they do not have it.
+        self._lacking_program: dict[str, set[str]] = defaultdict(set)
         self._warned: set[str] = set()
 
     async def run(
         self, step: Step, key: str, inputs: Callable[[], Bundle], on_start: Callable[[], None]
     ) -> tuple[Bundle, Reply] | None:
-        """The step's outputs, or None if it has to run here."""
+        """Run the step on a worker and return its outputs, or return None if it must run here.
+
+        `inputs` and `on_start` are called when the step's turn comes.
+        """
         self._connection = self._connection or asyncio.ensure_future(self._connect())
         client = await asyncio.shield(self._connection)
         async with self._queue.slot(step.priority, 0):
@@ -69,50 +84,37 @@ class Cluster:
         return None
 
     async def aclose(self) -> None:
-        # In this order, since the connection starts the watcher.
+        # Stop the connecting task first, or it could start a watcher after that was stopped.
         if self._connection:
             await stop([self._connection])
         if self._watcher:
             await stop([self._watcher])
         with contextlib.suppress(Exception):
-            await within(_ANSWER_SECONDS, self._resources.aclose())
+            await within(_ANSWER_SECONDS, self._cleanup.aclose())
 
     async def _connect(self) -> Any:
-        await asyncio.to_thread(importlib.import_module, "distributed")  # beside preprocessing
+        # The import is slow, so do it on a thread while the build goes on preprocessing.
+        await asyncio.to_thread(importlib.import_module, "distributed")
         import dask
-        from distributed import Client, LocalCluster
+        from distributed import Client
 
-        # A step's inputs travel in its task, so that a lost worker takes nothing with it.
+        # A step's inputs travel inside its task, so that no data is lost with a worker. That makes
+        # tasks large, which Dask would otherwise warn about.
         settings = {"distributed.admin.large-graph-warning-threshold": "4 GB"}
         if not self._address:
             scratch = tempfile.TemporaryDirectory(prefix="gpubuild-")
-            settings["temporary-directory"] = self._resources.enter_context(scratch)
-        self._resources.enter_context(dask.config.set(settings))
+            settings["temporary-directory"] = self._cleanup.enter_context(scratch)
+        self._cleanup.enter_context(dask.config.set(settings))
         for logger in map(logging.getLogger, ("distributed", "distributed.client")):
-            self._resources.callback(logger.setLevel, logger.level)
+            self._cleanup.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
         try:
-            # No new process: spawning one would run the caller's setup.py again.
-            target = self._address or await self._resources.enter_async_context(
-                LocalCluster(
-                    n_workers=1,
-                    threads_per_worker=self._jobs,
-                    processes=False,
-                    protocol="tcp://",
-                    host="127.0.0.1",
-                    dashboard_address="127.0.0.1:0",
-                    scheduler_kwargs={"dashboard": False},
-                    resources={MEMORY: max(available_memory_mb() * 9 // 10, 1) << 20},
-                    memory_limit=0,
-                    silence_logs=False,
-                    asynchronous=True,
-                )
-            )
+            target = self._address or await self._start_local_cluster()
             client = Client(
                 target, timeout=_ANSWER_SECONDS, set_as_default=False, asynchronous=True
             )
             # The client's own timeout covers the connection, and not the answers that follow.
-            await within(2 * _ANSWER_SECONDS, self._resources.enter_async_context(client))
+            await within(2 * _ANSWER_SECONDS, self._cleanup.enter_async_context(client))
             await within(_ANSWER_SECONDS, self._survey(client))
         except Exception as error:
             where = redact(self._address or "127.0.0.1")
@@ -123,76 +125,105 @@ class Cluster:
         self._watcher = asyncio.ensure_future(self._watch(client))
         return client
 
+    async def _start_local_cluster(self) -> Any:
+        from distributed import LocalCluster
+
+        memory_mb = max(available_memory_mb() * 9 // 10, 1)
+        cluster = LocalCluster(
+            n_workers=1,
+            threads_per_worker=self._jobs,
+            processes=False,  # spawning a process would run the caller's setup.py again
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            resources={MEMORY: memory_mb << 20},
+            memory_limit=0,
+            silence_logs=False,
+            asynchronous=True,
+        )
+        return await self._cleanup.enter_async_context(cluster)
+
     async def _survey(self, client: Any) -> None:
+        """Ask Dask which workers there are, and size the queue to fit them."""
         try:
             described = await client.scheduler.identity(n_workers=-1)
         except TypeError:  # before Dask 2025.4, which lists every worker unasked
             described = await client.scheduler.identity()
         self._workers = described["workers"]
         threads = sum(worker["nthreads"] for worker in self._workers.values())
-        # A short queue there hides the round trip, and leaves the order of the rest to us.
-        self._queue.resize(threads + (threads + 1) // 2 or _FEWEST_QUEUED)
+        # Submit half as many steps again as there are threads, so that no worker idles during a
+        # round trip. The rest wait here, where a step of higher priority can still overtake them.
+        slots = threads + (threads + 1) // 2
+        self._queue.resize(slots or _SLOTS_WITHOUT_WORKERS)
 
     async def _watch(self, client: Any) -> None:
-        """Follow the cluster's size. Ends when the cluster is of no more use."""
-        staffed = time.monotonic()
-        while time.monotonic() - staffed < _WORKERLESS_SECONDS:
+        """Keep the list of workers up to date, until the cluster is lost or stays empty."""
+        last_had_workers = time.monotonic()
+        while time.monotonic() - last_had_workers < _WORKERLESS_SECONDS:
             if self._workers:
-                staffed = time.monotonic()
+                last_had_workers = time.monotonic()
             else:
                 self._warn(f"the cluster has no worker; waiting up to {_WORKERLESS_SECONDS} s")
             await asyncio.sleep(_POLL_SECONDS)
             try:
                 await within(_ANSWER_SECONDS, self._survey(client))
             except Exception:
-                return self._warn(_LOST)
+                return self._warn(_SCHEDULER_LOST)
         self._warn("no worker joined the cluster; the remaining steps run here")
 
-    def _unfit(self, step: Step) -> set[str]:
-        return set().union(*(self._lacking[program.identity] for program in step.programs))
+    def _workers_lacking_programs(self, step: Step) -> set[str]:
+        return set().union(*(self._lacking_program[program.identity] for program in step.programs))
 
     def _can_try(self, step: Step) -> bool:
+        """Whether the cluster is still in use, and has or may get a worker that suits the step."""
         if self._watcher is None or self._watcher.done():
             return False
-        return not self._workers or not self._unfit(step).issuperset(self._workers)
+        if not self._workers:
+            return True
+        return not self._workers_lacking_programs(step).issuperset(self._workers)
 
     def _placement(self, step: Step) -> dict[str, Any]:
+        """Return the arguments of `client.submit` that restrict where the step may run."""
         placement: dict[str, Any] = {}
-        if unfit := self._unfit(step):
-            # Strictly, or an unfit worker, which is always idle, would steal the task.
-            placement["workers"] = sorted(self._workers.keys() - unfit) or None
+        if unsuitable := self._workers_lacking_programs(step):
+            # A mere preference would not do: those workers are idle, and would steal the task.
+            placement["workers"] = sorted(self._workers.keys() - unsuitable) or None
         # A task waits for ever for a resource that no worker has, so ask only for what all have.
         offered = [worker["resources"].get(MEMORY, 0) for worker in self._workers.values()]
         if offered and all(offered):
             placement["resources"] = {MEMORY: min(step.memory_mb << 20, max(offered))}
         return placement
 
-    async def _all_gone(self, workers: list[str] | None) -> None:
+    async def _wait_until_gone(self, workers: list[str] | None) -> None:
+        """Return once all of `workers` have left the cluster. With none named, never return."""
         while not workers or not self._workers.keys().isdisjoint(workers):
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _send(self, client: Any, step: Step, key: str, inputs: bytes) -> Reply | None:
+        """Submit the step, again if need be, until it reaches a worker that has its programs."""
         while self._can_try(step):
             placement = self._placement(step)
-            # A task would wait for ever for the workers that it names, so it is placed again.
-            stranded = asyncio.ensure_future(self._all_gone(placement.get("workers")))
+            # A task would wait for ever if the workers that it names left, so submit it anew then.
+            workers_left = asyncio.ensure_future(self._wait_until_gone(placement.get("workers")))
             sending = asyncio.ensure_future(self._submit(client, step, key, inputs, placement))
-            await _until_first_of(sending, stranded)
+            await _until_first_of(sending, workers_left)
             if sending.cancelled() or not sending.done():
                 continue
             reply = sending.result()
             if reply is None or reply.lacking is None:
                 return reply
-            self._lacking[reply.lacking.identity].add(reply.worker)
+            self._lacking_program[reply.lacking.identity].add(reply.worker)
             name = os.path.basename(reply.lacking.path)
             self._warn(f"a worker lacks this machine's {name}; steps that need it run elsewhere")
             if not self._workers:
-                await asyncio.sleep(_POLL_SECONDS)  # until a survey has seen who is there
+                await asyncio.sleep(_POLL_SECONDS)  # let the watcher learn of the workers
         return None
 
     async def _submit(
         self, client: Any, step: Step, key: str, inputs: bytes, placement: dict[str, Any]
     ) -> Reply | None:
+        """Run one Dask task. If it gives no reply, warn and return None."""
         assert self._watcher
 
         async def ask() -> Reply:
@@ -211,15 +242,16 @@ class Cluster:
             await asyncio.wait([asking, self._watcher], return_when=asyncio.FIRST_COMPLETED)
         finally:
             await stop([asking])
-        answered = asking.done() and not asking.cancelled()
-        answer = (asking.exception() or asking.result()) if answered else asyncio.CancelledError()
-        if isinstance(answer, Reply):
-            return answer
+        error: BaseException | None = asyncio.CancelledError()
+        if asking.done() and not asking.cancelled():
+            error = asking.exception()
+            if error is None:
+                return asking.result()
         if client.status != "running":
             self._watcher.cancel()
-            self._warn(_LOST)
+            self._warn(_SCHEDULER_LOST)
         elif not self._watcher.done():
-            self._warn(f"the cluster could not run a step ({type(answer).__name__}); it runs here")
+            self._warn(f"the cluster could not run a step ({type(error).__name__}); it runs here")
         return None
 
     def _warn(self, text: str) -> None:

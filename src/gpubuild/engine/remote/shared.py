@@ -1,6 +1,10 @@
-"""The shared cache: results of self-contained steps, at any fsspec URL.
+"""A cache that several machines share, at any URL that fsspec can open.
 
-It only ever saves time. Whatever goes wrong with it costs a bounded wait and one warning.
+The engine asks it after a miss in the local cache, and uploads what it then has to build. It holds
+only self-contained steps, whose keys cover all that they read, so it needs no header checks.
+
+The shared cache must never fail a build. If it is unreachable or slow, the build waits for a
+limited time, gives one warning, and goes on without it.
 """
 
 from __future__ import annotations
@@ -20,14 +24,15 @@ from gpubuild.events import Listener, Note
 
 T = TypeVar("T")
 
+# The limit on one lookup, on the time lost to all slow lookups, and on the wait for last uploads.
 PATIENCE_SECONDS = 15.0
-_FAIR_SECONDS = 1.0  # an answer within this uses up no patience
-_REQUESTS = 8
-_EXTRAS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs"}
+_FAIR_SECONDS = 1.0  # a lookup may take this long without counting as lost time
+_MAX_REQUESTS = 8  # how many lookups may run at once, and likewise how many uploads
+_DRIVER_PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs"}
 
 
 def _in_background(work: Callable[[], T]) -> concurrent.futures.Future[T]:
-    """On a daemon thread, so that a request that hangs cannot keep the process alive."""
+    """Run `work` on a daemon thread, so that a request that hangs cannot keep the process alive."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
 
@@ -42,7 +47,7 @@ def _in_background(work: Callable[[], T]) -> concurrent.futures.Future[T]:
 
 
 class SharedCache:
-    """Nothing is imported or contacted until a step misses the local cache."""
+    """One build's use of the shared cache. It connects only when a step misses the local cache."""
 
     def __init__(
         self, url: str, read_only: bool, listener: Listener, patience: float = PATIENCE_SECONDS
@@ -50,16 +55,18 @@ class SharedCache:
         self._url = url
         self._listener = listener
         self._patience = patience
-        self._wasted = 0.0
-        self._readable, self._writable = True, not read_only
+        self._lost_seconds = 0.0
+        self._readable = True
+        self._writable = not read_only
         self._warned = False
-        self._opened: tuple[Any, str] | None = None
-        self._lookups = asyncio.Semaphore(_REQUESTS)
-        self._senders = asyncio.Semaphore(_REQUESTS)
+        self._filesystem_and_root: tuple[Any, str] | None = None
+        self._lookup_slots = asyncio.Semaphore(_MAX_REQUESTS)
+        self._upload_slots = asyncio.Semaphore(_MAX_REQUESTS)
         self._uploads: list[asyncio.Task[None]] = []
 
     async def get(self, key: str, outputs: tuple[str, ...]) -> Bundle | None:
-        async with self._lookups:
+        """Download a step's outputs. Returns None on a miss, and on any failure."""
+        async with self._lookup_slots:
             if not (self._readable and self._import_driver()):
                 return None
             start = time.monotonic()
@@ -68,19 +75,25 @@ class SharedCache:
             except Exception as error:  # each driver has errors of its own
                 self._give_up("cannot be read", error)
                 return None
+        elapsed = time.monotonic() - start
         saved = found.seconds if found else 0.0
-        self._wasted += max(0.0, time.monotonic() - start - saved - _FAIR_SECONDS) / _REQUESTS
-        if self._wasted > self._patience:
+        lost = max(0.0, elapsed - saved - _FAIR_SECONDS)
+        # Lookups overlap, so each one delays the build by only a share of its own time.
+        self._lost_seconds += lost / _MAX_REQUESTS
+        if self._lost_seconds > self._patience:
             self._give_up("is slower than compiling")
         return found
 
     def put(self, key: str, bundle: Callable[[], Bundle | None]) -> None:
-        """Upload beside the build. `bundle` is called when its turn comes, to spare memory."""
+        """Queue an upload, which runs while the build goes on.
+
+        `bundle` is called only when the upload starts, so that waiting uploads hold no memory.
+        """
         if self._writable:
             self._uploads.append(asyncio.ensure_future(self._send(key, bundle)))
 
     async def finish(self) -> None:
-        """Give the last uploads a while."""
+        """Wait a limited time for the uploads that are still running when the build ends."""
         if self._uploads and self._writable:
             _, late = await asyncio.wait(self._uploads, timeout=self._patience)
             if late:
@@ -90,7 +103,7 @@ class SharedCache:
         await stop(self._uploads)
 
     async def _send(self, key: str, bundle: Callable[[], Bundle | None]) -> None:
-        async with self._senders:
+        async with self._upload_slots:
             try:
                 if self._writable:
                     await self._request(lambda: self._upload(key, bundle()), None)
@@ -103,6 +116,7 @@ class SharedCache:
         return await within(timeout, asyncio.wrap_future(_in_background(work)))
 
     def _import_driver(self) -> bool:
+        """Import fsspec and its driver for the URL, and return whether the cache is usable."""
         protocol = self._url.partition("://")[0] if "://" in self._url else "file"
         try:
             import fsspec
@@ -110,17 +124,19 @@ class SharedCache:
             for each in protocol.split("::"):
                 fsspec.get_filesystem_class(each)
         except ImportError:
-            package = _EXTRAS.get(protocol, "fsspec, and its driver for that protocol")
+            package = _DRIVER_PACKAGES.get(protocol, "fsspec, and its driver for that protocol")
             self._give_up(f"needs a package: pip install {package}")
         except ValueError:
             self._give_up("has a protocol that fsspec does not know")
         return self._readable
 
     def _locate(self, key: str) -> tuple[Any, str]:
+        """Return the fsspec file system, and the path in it of the entry for `key`."""
         import fsspec
 
-        self._opened = self._opened or fsspec.core.url_to_fs(self._url)
-        filesystem, root = self._opened
+        if self._filesystem_and_root is None:
+            self._filesystem_and_root = fsspec.core.url_to_fs(self._url)
+        filesystem, root = self._filesystem_and_root
         return filesystem, f"{root.rstrip('/')}/v{VERSION}/{key[:2]}/{key}"
 
     def _download(self, key: str, outputs: tuple[str, ...]) -> Bundle | None:
@@ -134,12 +150,14 @@ class SharedCache:
         if bundle is None:
             return
         filesystem, path = self._locate(key)
-        # Object stores have no folders, and asking for one would create a mistyped bucket.
+        # fsspec's asynchronous drivers are the object stores. They need no folders, and asking for
+        # one would create the bucket even if its name is mistyped.
         if not filesystem.async_impl:
             filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
         filesystem.pipe_file(path, bundle.pack(key))
 
     def _give_up(self, problem: str, error: Exception | None = None) -> None:
+        """Stop using the shared cache for the rest of this build."""
         self._readable = self._writable = False
         self._warn(problem, error)
 

@@ -1,4 +1,8 @@
-"""What a module, object, cubin, fatbin, PTX file or wheel holds."""
+"""Reads a built file of any supported kind into a `Binary`, for `gpubuild inspect`.
+
+It recognises libraries, objects, programs, cubins, fatbins and PTX, and unpacks wheels. The formats
+themselves are parsed by `elf.py`, `devicecode.py` and `stamp.py`. Nothing in a file is executed.
+"""
 
 from __future__ import annotations
 
@@ -12,42 +16,60 @@ from pathlib import Path
 from typing import Any
 
 from gpubuild.binaries import devicecode
-from gpubuild.binaries.devicecode import Bundle
+from gpubuild.binaries.devicecode import ImageSet
 from gpubuild.binaries.elf import MAGIC, Damaged, Elf, Linkage, Symbols, mapped
 from gpubuild.binaries.stamp import read_stamp
 from gpubuild.errors import UsageError
 
+# Limits on what is unpacked from a wheel, so that a zip bomb cannot fill the disk.
 MAX_BINARIES = 5_000
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_RATIO = 200  # real libraries shrink to between a half and a tenth
-_RATIO_FREE_BYTES = 64 * 2**20
-_BINARY_NAME = re.compile(r"\.(?:so(?:\.[0-9][\w.]*)?|dylib|pyd|ptx|cubin|fatbin)$")
-_FOREIGN = {b"\xcf\xfa\xed\xfe": "macOS", b"\xca\xfe\xba\xbe": "macOS", b"MZ\x90\x00": "Windows"}
+_RATIO_FREE_BYTES = 64 * 2**20  # up to this size, any ratio is allowed
+# `pkg/_C.abi3.so`, `pkg.libs/libgomp.so.1.0.0` or `pkg/kernel.ptx`
+_BINARY_NAME = re.compile(
+    r"""
+    \. (?: so (?: \. [0-9] [\w.]* )?    # a library, which may have a version
+         | dylib | pyd | ptx | cubin | fatbin
+       ) $
+    """,
+    re.VERBOSE,
+)
+# The first four bytes of Mach-O, universal Mach-O and PE files. Only their stamp is read.
+_OTHER_SYSTEMS = {
+    b"\xcf\xfa\xed\xfe": "macOS",
+    b"\xca\xfe\xba\xbe": "macOS",
+    b"MZ\x90\x00": "Windows",
+}
 _ELF_KINDS = {"ET_DYN": "library", "ET_REL": "object", "ET_EXEC": "program"}
 
 
 class UnknownFormat(Damaged):
-    """A file of no kind that is read here."""
+    """The file is not of any kind that this module reads."""
 
 
 @dataclass(frozen=True)
 class Binary:
-    name: str
+    """What one built file holds. The fields that its kind does not have are empty."""
+
+    name: str  # as shown to the user; for a file from a wheel, its path in the wheel
     path: Path
     kind: str  # library, object, program, cubin, fatbin, PTX, or a library of another system
-    bundles: list[Bundle] = field(default_factory=list)
+    bundles: list[ImageSet] = field(default_factory=list)  # its device code, a set for each source
     linkage: Linkage | None = None
     symbols: Symbols | None = None
     stamp: dict[str, Any] | None = None
 
 
 def read_binary(path: Path, name: str) -> Binary:
+    """Read the file at `path`. Raises `Damaged` if it is malformed or of an unknown kind."""
     with mapped(path) as data:
-        if data[:4] == devicecode.FATBIN_MAGIC:
+        magic = data[:4]
+        if magic == devicecode.FATBIN_MAGIC:
             return Binary(name, path, "fatbin", devicecode.read_fatbins(data, range(len(data))))
-        if system := _FOREIGN.get(data[:4]):
+        if system := _OTHER_SYSTEMS.get(magic):
             return Binary(name, path, f"{system} library", stamp=read_stamp(data))
-        if data[:4] != MAGIC:
+        if magic != MAGIC:
             if image := devicecode.read_ptx(data):
                 return Binary(name, path, "PTX", [frozenset([image])])
             raise UnknownFormat("it is not a module, object, wheel, cubin, fatbin or PTX file")
@@ -56,9 +78,15 @@ def read_binary(path: Path, name: str) -> Binary:
             return Binary(name, path, "cubin", [frozenset([devicecode.read_cubin(data, elf)])])
         if elf.header["e_type"] not in _ELF_KINDS:
             raise Damaged("it is an ELF file, but no library, object or program")
-        bundles = devicecode.read_embedded(data, elf)
-        kind = _ELF_KINDS[elf.header["e_type"]]
-        return Binary(name, path, kind, bundles, elf.linkage(), elf.symbols(), read_stamp(data))
+        return Binary(
+            name,
+            path,
+            kind=_ELF_KINDS[elf.header["e_type"]],
+            bundles=devicecode.read_embedded(data, elf),
+            linkage=elf.linkage(),
+            symbols=elf.symbols(),
+            stamp=read_stamp(data),
+        )
 
 
 def _check_limits(wheel: Path, members: list[zipfile.ZipInfo]) -> None:
@@ -80,7 +108,10 @@ def _check_limits(wheel: Path, members: list[zipfile.ZipInfo]) -> None:
 
 
 def read_wheel(wheel: Path, folder: Path) -> list[Binary]:
-    """Unpacks the binaries into `folder` under numbers, so no name in the wheel becomes a path."""
+    """Unpack a wheel's binaries into `folder`, and read them.
+
+    They are unpacked under numbers, so a name such as ../x.so cannot write outside the folder.
+    """
     binaries = []
     try:
         with zipfile.ZipFile(wheel) as archive:

@@ -1,19 +1,34 @@
-"""What PTX text says of itself, and the register cap that nvcc leaves out of it."""
+"""Reads the kernel names and the ISA version from PTX text, and writes a register limit into it.
+
+The CUDA back end uses this when it builds a PTX file on its own. nvcc applies a register limit only
+when it assembles PTX, so a file that the driver will compile needs the limit in its text.
+"""
 
 from __future__ import annotations
 
 import re
 
-# Comments and strings come first, so that nothing inside them is taken for an entry.
+# .visible .entry scale(.param .u64 data) .maxnreg 32 .pragma "nounroll"; {
 _ENTRY = re.compile(
-    r'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"'
-    r"|\.entry\s+(?P<name>[\w$%]+)(?P<head>[^{;]*(?:\.pragma[^;]*;[^{;]*)*)(?=\{)",
-    re.S,
+    r"""
+    # Comments and strings match too, without a name, so that nothing in them is taken for an entry.
+      // [^\n]*
+    | /\* .*? \*/
+    | " (?: [^"\\\n] | \\. )* "
+    | \.entry \s+ (?P<name> [\w$%]+ )
+      (?P<head>                            # the parameters and the directives
+          [^{;]*
+          (?: \.pragma [^;]* ; [^{;]* )*   # only a pragma may put a semicolon here
+      )
+      (?= \{ )                             # a body follows, so this is not just a declaration
+    """,
+    re.VERBOSE | re.DOTALL,
 )
-_CAP = re.compile(r"\.maxnreg\s+([0-9]+)\s*")
+_MAXNREG = re.compile(r"\.maxnreg\s+([0-9]+)\s*")
 
 
 def entry_points(ptx: str) -> list[str]:
+    """Return the names of the kernels that the PTX defines."""
     return [match["name"] for match in _ENTRY.finditer(ptx) if match["name"]]
 
 
@@ -28,7 +43,8 @@ def cap_registers(ptx: str, limit: int) -> str:
     def capped(match: re.Match[str]) -> str:
         if not match["name"]:
             return match[0]
-        lowest = min([limit, *map(int, _CAP.findall(match["head"]))])
-        return f"{_CAP.sub('', match[0]).rstrip()}\n.maxnreg {lowest}\n"
+        lowest = min([limit, *map(int, _MAXNREG.findall(match["head"]))])
+        without_limit = _MAXNREG.sub("", match[0]).rstrip()
+        return f"{without_limit}\n.maxnreg {lowest}\n"
 
     return _ENTRY.sub(capped, ptx)

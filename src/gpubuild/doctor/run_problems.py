@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gpubuild.backends.hip import toolkit as rocm
-from gpubuild.binaries.devicecode import Bundle, Image, cuda_for_ptx
+from gpubuild.binaries.devicecode import Image, ImageSet, cuda_for_ptx
 from gpubuild.doctor.findings import Problem, release
 from gpubuild.environment import Environment
 from gpubuild.machine.machine import Machine
@@ -41,7 +41,11 @@ def _is_too_new(image: Image, driver: Driver) -> bool:
 
 
 def _on_device(
-    bundles: Sequence[Bundle], cuda: tuple[int, ...], device: Device, driver: Driver, out: Prospect
+    bundles: Sequence[ImageSet],
+    cuda: tuple[int, ...],
+    device: Device,
+    driver: Driver,
+    out: Prospect,
 ) -> None:
     gpu, arch = device.capability, dotted(device.capability)
     label, rebuild = f"the {device.name} (sm_{gpu})", f"rebuild with --arch {arch}"
@@ -82,7 +86,7 @@ def _on_amd(codes: Iterable[str], environment: Environment, out: Prospect) -> No
         out.runs = not out.problems
 
 
-def prospect(bundles: Sequence[Bundle], cuda: tuple[int, ...], machine: Machine) -> Prospect:
+def prospect(bundles: Sequence[ImageSet], cuda: tuple[int, ...], machine: Machine) -> Prospect:
     """`cuda` is as much as is known of the release that compiled the code."""
     out = Prospect()
     codes = {image.code for bundle in bundles for image in bundle}

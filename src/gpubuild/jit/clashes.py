@@ -1,45 +1,69 @@
-"""What a library would share with an older version of itself in one process, and the remedies."""
+"""Lets an edited JIT module load into a process that has already loaded an older version of it.
+
+Python cannot unload a library, so both versions stay, and they can clash wherever the process keeps
+something by name. `importing.py` uses this module to deal with each case. Static variables and
+bound classes can be kept apart. Torch operators and SYCL kernels cannot, so those are refused.
+"""
 
 from __future__ import annotations
 
-import io
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
+from gpubuild.binaries.elf import MAGIC, Damaged, Elf
 from gpubuild.errors import UsageError
 from gpubuild.jit.request import Request
 
-_OPERATORS = re.compile(rb"TORCH_LIBRARY_(?:FRAGMENT_)?static_init_(\w+)")
-_CLASSES = re.compile(rb"generic_type: type|6detail11nb_type_new")
-_UNIQUE, _WEAK = 10, 2  # ELF symbol bindings
+# TORCH_LIBRARY(my_ops, m) leaves a symbol that holds TORCH_LIBRARY_static_init_my_ops.
+_OPERATOR_NAMESPACE = re.compile(rb"TORCH_LIBRARY_(?:FRAGMENT_)?static_init_(\w+)")
+# Text that is in a library only if it binds a C++ class.
+_BINDS_CLASS = re.compile(
+    rb"""
+      generic_type:\ type     # from pybind11's error: generic_type: type "X" is already registered!
+    | 6detail11nb_type_new    # from nanobind's symbol _ZN8nanobind6detail11nb_type_newE...
+    """,
+    re.VERBOSE,
+)
+_ELF_64_MAGIC = MAGIC + b"\x02"
 
 
-def _sections(data: bytes, kind: str) -> list[Any]:
-    if not data.startswith(b"\x7fELF\x02"):
-        return []
-    from elftools.elf.elffile import ELFFile
+def _as_elf(data: bytes) -> Elf | None:
+    """Return None for a library whose sections cannot be read, such as one for macOS."""
+    try:
+        return Elf(data) if data.startswith(_ELF_64_MAGIC) else None
+    except Damaged:
+        return None
 
-    return list(ELFFile(io.BytesIO(data)).iter_sections(kind))
+
+def _sycl_kernel_names(data: bytes) -> frozenset[bytes]:
+    elf = _as_elf(data) if b"__sycl_register_lib" in data else None
+    if elf is None:
+        return frozenset()
+    # SYCL names a kernel like the typeinfo name of its type, such as _ZTS5Scale. Ordinary symbols
+    # of that form are in the symbol tables, so those among the constants are kernels.
+    constants = elf.span(".rodata")
+    return frozenset(re.findall(rb"_ZTS\w+", data[constants.start : constants.stop]))
 
 
 @dataclass(frozen=True)
 class Registrations:
-    """What a library enters, by name, in tables that belong to the whole process."""
+    """What loading a library will register, by name, in tables that the whole process shares."""
 
-    operators: frozenset[bytes]
+    operators: frozenset[bytes]  # the namespaces of its torch operators
     sycl_kernels: frozenset[bytes]
     has_classes: bool
 
     @classmethod
     def of(cls, data: bytes) -> Registrations:
-        # Outside the symbol tables, only a SYCL kernel has the name of a type's name.
-        sections = _sections(data, "SHT_PROGBITS") if b"__sycl_register_lib" in data else []
-        texts = (section.data() for section in sections if section.name == ".rodata")
-        kernels = frozenset(name for text in texts for name in re.findall(rb"_ZTS\w+", text))
-        return cls(frozenset(_OPERATORS.findall(data)), kernels, bool(_CLASSES.search(data)))
+        """Find the registrations in a library's content, without loading it."""
+        return cls(
+            operators=frozenset(_OPERATOR_NAMESPACE.findall(data)),
+            sycl_kernels=_sycl_kernel_names(data),
+            has_classes=bool(_BINDS_CLASS.search(data)),
+        )
 
     def check_beside(self, older: Registrations, name: str) -> None:
+        """Raise `UsageError` if this version of `name` cannot be loaded after `older`."""
         if twice := self.operators & older.operators:
             raise UsageError(
                 f"{name} has changed, and its operators ({min(twice).decode()}) are already"
@@ -55,18 +79,20 @@ class Registrations:
 
 
 def with_own_statics(data: bytes) -> bytes:
-    """gcc has the loader share inline variables across the process, the old version's included."""
-    patched = bytearray(data)
-    for table in _sections(data, "SHT_DYNSYM"):
-        start = table["sh_offset"]
-        for info in range(start + 4, start + table["sh_size"], table["sh_entsize"]):
-            if patched[info] >> 4 == _UNIQUE:
-                patched[info] = _WEAK << 4 | patched[info] & 0xF
-    return bytes(patched)
+    """Return the library, patched so that it does not use the older version's static variables.
+
+    gcc marks inline variables, and the statics of inline functions, as unique symbols. The loader
+    keeps one copy of each for the whole process. As weak symbols they stay within the library.
+    """
+    elf = _as_elf(data)
+    return elf.with_unique_symbols_weakened() if elf else data
 
 
 def with_own_classes(request: Request, number: int) -> Request:
-    """A C++ type can be bound once in a registry, so this version gets a registry of its own."""
+    """Return the request with a macro that gives version `number` its own registry of classes.
+
+    pybind11 and nanobind refuse to bind the same C++ type twice in one registry.
+    """
     domain = f"{request.name}_{number}"
     nanobind = request.binding == "nanobind"
     macro = f"NB_DOMAIN={domain}" if nanobind else f'PYBIND11_COMPILER_TYPE="_{domain}"'

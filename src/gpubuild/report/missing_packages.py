@@ -1,10 +1,15 @@
-"""Which package provides a missing header or library."""
+"""Says what to install when a header or a library is missing.
+
+The text becomes the `fix:` line of an error, whether the compiler, the linker, the checks before a
+build or `gpubuild doctor` found the problem.
+"""
 
 from __future__ import annotations
 
 import re
 
-# Header or library name, the extra of the cuda-toolkit wheel, and the conda-forge package.
+# Each row has a pattern for the start of a header's or library's name, the extra of PyPI's
+# cuda-toolkit package that provides it, and the conda-forge package that does.
 _CUDA_PARTS = (
     (r"cublas", "cublas", "libcublas-dev"),
     (r"cusparse(?!Lt)", "cusparse", "libcusparse-dev"),
@@ -24,12 +29,21 @@ _CUDA_PARTS = (
     (r"crt/", "crt", "cuda-crt"),
     (r"cuda(?:\.h|_runtime|_fp|_bf16|rt|devrt)", "cudart", "cuda-cudart-dev"),
 )
-_ROCM_PARTS = re.compile(r"(?:hip|roc)(?:thrust|cub|prim|blaslt|blas|sparse|solver|fft|rand)")
+_FIRST_RELEASE_ON_PYPI = "12.6"  # of the cuda-toolkit package
+# The start of `hipblas/hipblas.h` or `rocprim/rocprim.hpp`, which is also the package's name.
+_ROCM_PARTS = re.compile(
+    r"""
+    (?: hip | roc )
+    (?: thrust | cub | prim | blaslt | blas | sparse | solver | fft | rand )
+    """,
+    re.VERBOSE,
+)
 CUDA_TORCH_FIX = (
     "install a CUDA build of torch: pip install --force-reinstall torch (PyPI's Linux wheels have"
     " CUDA), or conda install -c conda-forge pytorch-gpu"
 )
-_HEADERS = {
+# The fix for each header, by a pattern for the start of its name. {major} is CUDA's major version.
+_HEADER_FIXES = {
     # Only a CUDA build generates these, though every build has the headers that include them.
     r"c10/cuda/impl/cuda_cmake_macros\.h|ATen/cuda/CUDAConfig\.h": "this torch has no CUDA; "
     + CUDA_TORCH_FIX,
@@ -49,7 +63,15 @@ _HEADERS = {
 }
 
 
+def _is_on_pypi(release: str) -> bool:
+    # Every torch build imports this module, and only a failed one needs to compare versions.
+    from packaging.version import Version
+
+    return Version(release) >= Version(_FIRST_RELEASE_ON_PYPI)
+
+
 def _cuda_fix(name: str, release: str | None) -> str | None:
+    """Say how to install the part of the CUDA toolkit that has `name`, if any part does."""
     for pattern, extra, conda in _CUDA_PARTS:
         if re.match(pattern, name):
             from_conda = f"conda install -c conda-forge {conda}"
@@ -57,17 +79,18 @@ def _cuda_fix(name: str, release: str | None) -> str | None:
                 return f"pip install 'cuda-toolkit[{extra}]' in nvcc's release, or {from_conda}"
             from_pip = f"pip install 'cuda-toolkit[{extra}]=={release}.*'"
             from_conda += f" cuda-version={release}"
-            # The cuda-toolkit package began with 12.6.
-            return from_conda if release < "12.6" else f"{from_pip}, or {from_conda}"
+            return f"{from_pip}, or {from_conda}" if _is_on_pypi(release) else from_conda
     return None
 
 
 def header_fix(header: str, cuda_release: str | None, on_rocm: bool = False) -> str:
-    if part := _ROCM_PARTS.match(header.replace("thrust/", "rocthrust/") if on_rocm else ""):
+    """Say how to get a header, given as in its #include. `cuda_release` is such as "12.8"."""
+    if on_rocm and (part := _ROCM_PARTS.match(header.replace("thrust/", "rocthrust/"))):
         return f"install that part of ROCm: apt install {part[0]}-dev"
-    for pattern, fix in _HEADERS.items():
+    for pattern, fix in _HEADER_FIXES.items():
         if re.match(pattern, header):
-            return fix.format(major=(cuda_release or "13").partition(".")[0])
+            major, _, _ = (cuda_release or "13").partition(".")
+            return fix.format(major=major)
     return _cuda_fix(header, cuda_release) or (
         "add the folder that holds it to the include folders (-I); if it is in a submodule,"
         " run git submodule update --init --recursive"
@@ -75,7 +98,7 @@ def header_fix(header: str, cuda_release: str | None, on_rocm: bool = False) -> 
 
 
 def library_fix(name: str, cuda_release: str | None = None) -> str:
-    """`name` is as for `-l`."""
+    """Say how to get a library, given as for `-l`: "cublas" and not "libcublas.so"."""
     if name == "cuda":
         return (
             "that is the driver's library. Link a stub of it: conda install -c conda-forge"

@@ -1,4 +1,9 @@
-"""Tells a mistake in the user's code from an error that a shortcut of ours could have caused."""
+"""Decides whether a compile error is the user's own, or may be caused by how gpubuild compiles.
+
+gpubuild compiles preprocessed text, and narrows it by leaving out the parts of torch's headers that
+a source does not use. When that fails, the source is compiled again as written, which is slow. This
+module recognises the errors that would only recur, so that they can be reported at once.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +17,31 @@ from gpubuild.report.explain import first_error
 
 # `a.cpp:12:3: error: ...` from gcc and clang, or `a.cu(12): error: ...` from NVIDIA's front end.
 _ERROR = re.compile(
-    r"""(?P<path>.+?) (?: :(?P<line>[0-9]+):[0-9]+ | \([0-9]+\) ):\ (?:fatal\ |catastrophic\ )?
-        error:\ (?P<message>.*)""",
-    re.X,
+    r"""
+    (?P<path> .+? )
+    (?: : (?P<line> [0-9]+ ) : [0-9]+    # gcc and clang
+      | \( [0-9]+ \)                     # NVIDIA
+    )
+    :\ (?: fatal\  | catastrophic\  )? error:\ (?P<message> .* )
+    """,
+    re.VERBOSE,
 )
-# A warning that a flag made an error. Comments and macros excuse some, but not once preprocessed.
+# The end of `unused variable 'x' [-Werror=unused-variable]`: a warning that a flag made an error.
+# Compilers suppress some warnings because of a comment or a macro, which preprocessing removes.
 _PROMOTED_WARNING = re.compile(r"\[-[Wf][^\]]*\]$")
-_QUOTED = re.compile(r"['\"\u2018](.*?)['\"\u2019]")
+# `'foo' was not declared` or `identifier "foo" is undefined`
+_QUOTED = re.compile(
+    r"""
+    ['"\u2018]    # gcc writes curly quotes in a UTF-8 locale
+    ( .*? )
+    ['"\u2019]
+    """,
+    re.VERBOSE,
+)
 
 
 def is_plain_error(log: str) -> bool:
-    """Whether the first error is one that compiling the source itself would give too."""
+    """Whether the first error in `log` would also occur without separate preprocessing."""
     error = _ERROR.match(first_error(log))
     return bool(error and not _PROMOTED_WARNING.search(error["message"]))
 
@@ -30,9 +49,11 @@ def is_plain_error(log: str) -> bool:
 def is_users_mistake(
     failure: StepFailed, root: Path, torch_dirs: Sequence[str], doubtful: Set[str]
 ) -> bool:
-    """Every name in the user's files finds what it would as written, so an error there is theirs.
+    """Whether a step that compiled narrowed text would also fail on the source as written.
 
-    The exception is a `doubtful` word, which only text that was left out shares with those files.
+    Narrowing keeps the declarations that the user's files name, so an error in one of those files
+    is the user's. There are two exceptions: an error about an incomplete type, and one that quotes
+    a `doubtful` word, which occurs both in the user's files and in text that was left out.
     """
     if failure.step.tool == "ptxas":
         return True
@@ -43,17 +64,26 @@ def is_users_mistake(
     is_own = error["path"] == failure.step.source or path.is_relative_to(root)
     if not (is_own and path.is_file()) or any(map(path.is_relative_to, torch_dirs)):
         return False
-    return doubtful.isdisjoint(re.findall(r"\w+", " ".join(_QUOTED.findall(error["message"]))))
+    quoted = " ".join(_QUOTED.findall(error["message"]))
+    return doubtful.isdisjoint(re.findall(r"\w+", quoted))
 
 
 def with_source_line(failure: StepFailed, root: Path) -> StepFailed:
-    """gcc quotes the line of an error only if it finds the file, and it ran in another folder."""
+    """Return the failure with the offending source line added to its log, if that is missing.
+
+    gcc shows the line only if it can open the source, and it ran in a folder where it could not.
+    """
     log = failure.outcome.log
     shown = first_error(log)
     error = _ERROR.match(shown)
-    if not error or not error["line"] or "\n" in shown or not (root / error["path"]).is_file():
+    already_has_line = "\n" in shown
+    if not error or not error["line"] or already_has_line:
         return failure
-    lines = (root / error["path"]).read_text(errors="replace").split("\n")
-    quoted = "".join(lines[int(error["line"]) - 1 : int(error["line"])])
-    log = log.replace(shown, f"{shown}\n{error['line']:>5} | {quoted}", 1)
+    source = root / error["path"]
+    if not source.is_file():
+        return failure
+    number = int(error["line"])
+    lines = source.read_text(errors="replace").split("\n")
+    line = lines[number - 1] if 1 <= number <= len(lines) else ""
+    log = log.replace(shown, f"{shown}\n{error['line']:>5} | {line}", 1)
     return StepFailed(failure.step, replace(failure.outcome, log=log))

@@ -1,4 +1,8 @@
-"""A build's report as one HTML page, with no script and no outside file."""
+"""Renders a build's report as one HTML page, with a timeline of its steps.
+
+`journal.py` collects the data. This module fills it into the template page.html. The page has no
+script and refers to no other file, so it can be opened anywhere, such as from a CI artifact.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,8 @@ from typing import Any
 from gpubuild.events import StepFinished
 from gpubuild.report.timeline import memory_over_time
 
-_TICKS = 5
+_TICKS = 5  # the number of labels on the time axis
+_CHART_WIDTH = 1000  # in the SVG's own units; the browser stretches it to fit
 
 
 class _Markup(str):
@@ -21,12 +26,17 @@ class _Markup(str):
 
 
 def _tag(name: str, *children: object, **attributes: object) -> _Markup:
-    spelled = "".join(f' {k.rstrip("_")}="{escape(str(v))}"' for k, v in attributes.items())
-    return _Markup(f"<{name}{spelled}>{_joined(children)}</{name}>")
+    """Return an HTML element. Write `class_` for the attribute `class`."""
+    attribute_text = "".join(
+        f' {key.rstrip("_")}="{escape(str(value))}"' for key, value in attributes.items()
+    )
+    return _Markup(f"<{name}{attribute_text}>{_joined(children)}</{name}>")
 
 
 def _joined(parts: Iterable[object]) -> _Markup:
-    return _Markup("".join(p if isinstance(p, _Markup) else escape(str(p)) for p in parts))
+    """Concatenate the parts, and escape those that are not markup already."""
+    escaped = (part if isinstance(part, _Markup) else escape(str(part)) for part in parts)
+    return _Markup("".join(escaped))
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> _Markup:
@@ -35,19 +45,20 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> _Markup
     return _tag("table", head, *lines) if lines else _tag("p", "None.", class_="quiet")
 
 
-def _name(step: StepFinished) -> str:
+def _step_label(step: StepFinished) -> str:
     return " ".join(filter(None, (step.tool, step.source, step.arch)))
 
 
-def _step_row(step: StepFinished, total: float, critical: bool) -> _Markup:
+def _step_row(step: StepFinished, total_seconds: float, critical: bool) -> _Markup:
+    """Return a step's bar in the timeline, which opens to show its commands and output."""
     kind = "critical" if critical and step.status == "ran" else step.status
-    place = f"left:{step.started / total:.3%};width:{step.seconds / total:.3%}"
+    place = f"left:{step.started / total_seconds:.3%};width:{step.seconds / total_seconds:.3%}"
     figures = f"{step.seconds:.2f} s, {step.memory_mb:,} MB" if step.seconds else step.status
     return _tag(
         "details",
         _tag(
             "summary",
-            _tag("span", _name(step), class_="name", title=_name(step)),
+            _tag("span", _step_label(step), class_="name", title=_step_label(step)),
             _tag("span", _tag("i", class_=kind, style=place), class_="track"),
             _tag("span", figures, class_="figures"),
             class_="row",
@@ -64,20 +75,33 @@ def _chart_row(label: str, chart: _Markup, figures: str = "") -> _Markup:
     return _tag("div", *cells, class_="row")
 
 
-def _memory(steps: Sequence[StepFinished], total: float, peak: int) -> _Markup:
-    moves = [f"H{t / total * 1000:.1f}V{peak - used}" for t, used in memory_over_time(steps)]
-    area = _tag("path", d=f"M0 {peak}{''.join(moves)}Z")
-    chart = _tag("svg", area, viewBox=f"0 0 1000 {peak or 1}", preserveAspectRatio="none")
-    return _chart_row("memory of the running steps", chart, f"up to {peak:,} MB")
+def _memory_chart(steps: Sequence[StepFinished], total_seconds: float, peak_mb: int) -> _Markup:
+    # The path is a staircase: H moves right to the next change, and V to the new level. In SVG, y
+    # grows downwards, so the level of no memory is y = peak_mb.
+    stairs = "".join(
+        f"H{moment / total_seconds * _CHART_WIDTH:.1f}V{peak_mb - used_mb}"
+        for moment, used_mb in memory_over_time(steps)
+    )
+    area = _tag("path", d=f"M0 {peak_mb}{stairs}Z")
+    view_box = f"0 0 {_CHART_WIDTH} {peak_mb or 1}"
+    chart = _tag("svg", area, viewBox=view_box, preserveAspectRatio="none")
+    return _chart_row("memory of the running steps", chart, f"up to {peak_mb:,} MB")
 
 
-def _axis(total: float) -> _Markup:
-    digits = 0 if total > 20 else 1 if total > 1 else 2
-    ticks = (_tag("span", f"{total * i / _TICKS:.{digits}f} s") for i in range(_TICKS))
+def _time_axis(total_seconds: float) -> _Markup:
+    if total_seconds > 20:
+        decimals = 0
+    elif total_seconds > 1:
+        decimals = 1
+    else:
+        decimals = 2
+    moments = (total_seconds * index / _TICKS for index in range(_TICKS))
+    ticks = (_tag("span", f"{moment:.{decimals}f} s") for moment in moments)
     return _chart_row("", _tag("span", *ticks, class_="axis"))
 
 
-def _by_tool(steps: Sequence[StepFinished]) -> _Markup:
+def _tool_table(steps: Sequence[StepFinished]) -> _Markup:
+    """Return the totals for each tool, with the one that took longest first."""
     groups = defaultdict(list)
     for step in steps:
         groups[step.tool].append(step)
@@ -106,26 +130,38 @@ def _summary(report: Mapping[str, Any], steps: Sequence[StepFinished]) -> _Marku
         "cache hits": f"{sum(step.cached for step in steps)} of {len(steps)}",
         "sources narrowed": f"{narrowed} of {len(report['sources'])}",
     }
-    return _joined(_tag("div", _tag("dd", v), _tag("dt", k)) for k, v in figures.items())
+    return _joined(
+        _tag("div", _tag("dd", value), _tag("dt", label)) for label, value in figures.items()
+    )
 
 
 def render(report: Mapping[str, Any], steps: Sequence[StepFinished]) -> str:
-    total, critical = max(report["seconds"], 0.001), set(report["critical_path"])
+    """Return the page for `report`, which is the same data as the JSON report holds."""
+    total_seconds = max(report["seconds"], 0.001)  # never 0, since positions are divided by it
+    critical = set(report["critical_path"])
     in_order = sorted(steps, key=lambda step: step.started)
-    ran = [_step_row(s, total, s.id in critical) for s in in_order if not s.cached]
-    hits = [_step_row(step, total, False) for step in in_order if step.cached]
+    ran = [
+        _step_row(step, total_seconds, step.id in critical) for step in in_order if not step.cached
+    ]
+    hits = [_step_row(step, total_seconds, critical=False) for step in in_order if step.cached]
+    memory = _memory_chart(steps, total_seconds, report["peak_memory_mb"])
     sources = (
-        (s["path"], s["extension"], "narrowed" if s["narrowed"] else "as written", s["reason"])
-        for s in report["sources"]
+        (
+            source["path"],
+            source["extension"],
+            "narrowed" if source["narrowed"] else "as written",
+            source["reason"],
+        )
+        for source in report["sources"]
     )
-    choices = ((d["topic"], d["value"], d["reason"]) for d in report["decisions"])
+    choices = ((each["topic"], each["value"], each["reason"]) for each in report["decisions"])
     parts = {
         "title": "The build failed" if report["error"] else "The build succeeded",
         "error": _tag("pre", report["error"], class_="error") if report["error"] else "",
         "summary": _summary(report, steps),
-        "timeline": _joined([_memory(steps, total, report["peak_memory_mb"]), _axis(total), *ran]),
+        "timeline": _joined([memory, _time_axis(total_seconds), *ran]),
         "hits": _tag("details", _tag("summary", f"{len(hits)} steps came from the cache"), *hits),
-        "tools": _by_tool(steps),
+        "tools": _tool_table(steps),
         "sources": _table(("source", "extension", "headers", "why"), sources),
         "choices": _table(("topic", "choice", "why"), choices),
         "notes": _joined(_tag("p", note) for note in report["notes"]),

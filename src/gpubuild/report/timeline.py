@@ -1,4 +1,4 @@
-"""What a build's steps add up to."""
+"""Computes two figures for a build's report from its steps: the critical path and memory use."""
 
 from __future__ import annotations
 
@@ -9,23 +9,32 @@ from gpubuild.events import StepFinished
 
 
 def critical_path(steps: Sequence[StepFinished]) -> list[int]:
-    """The ids of the longest chain of dependent steps. More cores would not shorten it."""
-    length: dict[int, float] = {}
-    before: dict[int, int | None] = {}
-    for step in steps:  # in the order of finishing, so after all that each needs
-        known = [each for each in step.needs if each in length]
-        previous = before[step.id] = max(known, key=length.__getitem__, default=None)
-        length[step.id] = step.seconds + (0 if previous is None else length[previous])
+    """Return the ids of the slowest chain of dependent steps, which more cores would not shorten.
+
+    `steps` must be in the order in which they finished, so each comes after those that it needs.
+    """
+    chain_seconds: dict[int, float] = {}  # of the slowest chain that ends with each step
+    predecessor: dict[int, int | None] = {}  # the step before it in that chain
+    for step in steps:
+        finished_needs = [need for need in step.needs if need in chain_seconds]
+        slowest = max(finished_needs, key=chain_seconds.__getitem__, default=None)
+        predecessor[step.id] = slowest
+        chain_seconds[step.id] = step.seconds + (0 if slowest is None else chain_seconds[slowest])
+    # Walk back from the end of the slowest chain. Of equal ones, take the last to finish. Stop
+    # where only cache hits remain, since they took no time.
     path = []
-    last = max(reversed(length), key=length.__getitem__, default=None)
-    while last is not None and length[last]:
-        path.append(last)
-        last = before[last]
+    current = max(reversed(chain_seconds), key=chain_seconds.__getitem__, default=None)
+    while current is not None and chain_seconds[current]:
+        path.append(current)
+        current = predecessor[current]
     return path[::-1]
 
 
 def memory_over_time(steps: Sequence[StepFinished]) -> list[tuple[float, int]]:
-    """From each moment on, the sum of the peaks of the steps that were running."""
+    """Return (seconds, MB) for each moment when a step started or ended.
+
+    The figure is an upper bound, because each step counts with its peak for as long as it ran.
+    """
     ran = [step for step in steps if step.seconds]
     changes = [(step.started, step.memory_mb) for step in ran]
     changes += [(step.started + step.seconds, -step.memory_mb) for step in ran]

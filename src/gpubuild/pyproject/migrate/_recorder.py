@@ -1,6 +1,9 @@
-"""Runs ./setup.py as far as its call of setup(), and writes what it saw to the file in argv.
+"""Runs ./setup.py up to its call of setup(), and records what it asked for, without building.
 
-A script for the project's own Python, so it imports nothing from gpubuild.
+`gpubuild migrate` runs this script with the project's own Python, so it imports nothing from
+gpubuild. It writes JSON to the file named in its argument, which `recording.py` reads. Besides the
+extensions, it notes what a table cannot express: environment variables that the script uses,
+programs that it runs, files that it writes, and changes that it makes to torch's builder.
 """
 
 from __future__ import annotations
@@ -21,48 +24,75 @@ from setuptools.command.build_ext import build_ext
 _ROOT = os.getcwd() + os.sep
 _BUILDERS = ("torch.utils.cpp_extension", "gpubuild.torch")
 _KINDS = {"CppExtension": "cpu", "CUDAExtension": "cuda", "SyclExtension": "sycl"}
-_seen: dict[str, dict[str, Any]] = {"reads": {}, "sets": {}, "runs": {}, "writes": {}}
-_untouched: dict[ModuleType, tuple[dict[str, Any], list[str]]] = {}
+# Packages whose command classes are ordinary, as opposed to a project's own customisation.
+_STANDARD_PACKAGES = ("torch", "gpubuild", "setuptools", "distutils", "pybind11")
+# The variables that the script reads and sets, the programs it runs and the files it writes.
+_effects: dict[str, dict[str, Any]] = {"reads": {}, "sets": {}, "runs": {}, "writes": {}}
+# Each builder module's attributes and COMMON_NVCC_FLAGS, from before the script could change them.
+_original_builders: dict[ModuleType, tuple[dict[str, Any], list[str]]] = {}
 
 
-def _is_own(path: str | None) -> bool:
+def _is_project_file(path: str | None) -> bool:
     return bool(path and path.startswith(_ROOT) and "site-packages" not in path[len(_ROOT) :])
 
 
-def _own_caller(*through: str) -> str | None:
-    """The project's file that is calling, directly or by way of these modules."""
-    frame: FrameType | None = sys._getframe(2)
+def _calling_project_file(*through: str) -> str | None:
+    """Return the project file whose code triggered the calling hook, or None if a library did.
+
+    Frames of the modules in `through` are skipped, since the call passes through those on its way.
+    """
+    frame: FrameType | None = sys._getframe(2)  # skip this function and the hook
     while frame and frame.f_globals.get("__name__") in through:
         frame = frame.f_back
-    return frame.f_code.co_filename if frame and _is_own(frame.f_code.co_filename) else None
+    return (
+        frame.f_code.co_filename if frame and _is_project_file(frame.f_code.co_filename) else None
+    )
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event == "os.putenv" and _own_caller("os", "collections.abc"):
-        _seen["sets"][os.fsdecode(args[0])] = os.fsdecode(args[1])
-    elif event in ("subprocess.Popen", "os.system") and _own_caller("subprocess", "os"):
-        by_shell = event != "os.system" and args[0] == "/bin/sh"
-        command = args[1][-1] if by_shell else args[0]
-        _seen["runs"][os.path.basename([*os.fsdecode(command).split(), ""][0])] = True
-    elif event == "open" and not isinstance(args[0], int) and args[2] & (os.O_WRONLY | os.O_RDWR):
-        path = os.path.abspath(os.fsdecode(args[0]))
-        if _is_own(path):
-            _seen["writes"][path[len(_ROOT) :]] = True
+    """The hook for `sys.addaudithook`. Python's table of audit events gives each one's `args`."""
+    if event == "os.putenv" and _calling_project_file("os", "collections.abc"):
+        name, value = args
+        _effects["sets"][os.fsdecode(name)] = os.fsdecode(value)
+    elif event == "os.system" and _calling_project_file("subprocess", "os"):
+        (command,) = args
+        _note_program(command)
+    elif event == "subprocess.Popen" and _calling_project_file("subprocess", "os"):
+        executable, argv, *_ = args
+        # With shell=True the command line is the shell's last argument.
+        _note_program(argv[-1] if executable == "/bin/sh" else executable)
+    elif event == "open":
+        file, _mode, flags = args
+        is_descriptor = isinstance(file, int)
+        if not is_descriptor and flags & (os.O_WRONLY | os.O_RDWR):
+            path = os.path.abspath(os.fsdecode(file))
+            if _is_project_file(path):
+                _effects["writes"][path.removeprefix(_ROOT)] = True
+
+
+def _note_program(command: Any) -> None:
+    words = os.fsdecode(command).split()
+    program = os.path.basename(words[0]) if words else ""
+    _effects["runs"][program] = True
 
 
 def _watch_variables() -> None:
+    """Record the script's reads of `os.environ`, for which Python has no audit event."""
     read = os._Environ.__getitem__
 
     def watched(self: Any, name: Any) -> Any:
-        if caller := _own_caller("os", "collections.abc"):
-            _seen["reads"][os.fsdecode(name)] = caller
+        if caller := _calling_project_file("os", "collections.abc"):
+            _effects["reads"][os.fsdecode(name)] = caller
         return read(self, name)
 
     os._Environ.__getitem__ = watched  # type: ignore[method-assign]
 
 
 def _bare_extension(kind: str, name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
-    """Without torch's own folders and libraries, which the table's binding supplies."""
+    """Replaces CppExtension and its kin, so that only what the script passed is recorded.
+
+    The real ones add torch's folders and libraries, which the table's binding supplies instead.
+    """
     link = [f"-l{library}" for library in kwargs.pop("dlink_libraries", None) or ()]
     device_link = ["-dlink", *link, "-dlto"] if kwargs.pop("dlink", False) or link else []
     extension = setuptools.Extension(name, list(map(os.fspath, sources)), *args, **kwargs)
@@ -75,6 +105,7 @@ def _refuse_to_compile(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 def _patch_builder(module: Any) -> None:
+    """Make torch's builder module, or gpubuild's drop-in for it, record instead of build."""
     for name, kind in _KINDS.items():
         setattr(module, name, functools.partial(_bare_extension, kind))
     module.load = module.load_inline = _refuse_to_compile
@@ -83,11 +114,14 @@ def _patch_builder(module: Any) -> None:
         return type(cls.__name__, (cls,), {"recorded_options": options, "__module__": "torch"})
 
     module.BuildExtension.with_options = classmethod(with_options)
-    _untouched[module] = dict(vars(module)), list(module.COMMON_NVCC_FLAGS)
+    _original_builders[module] = dict(vars(module)), list(module.COMMON_NVCC_FLAGS)
 
 
 class _PatchOnImport:
-    """Importing torch takes seconds, so leave it to the scripts that want it."""
+    """An import hook that patches a builder module if and when the script imports it.
+
+    Importing torch up front would cost seconds, also for scripts that do not use it.
+    """
 
     def __init__(self) -> None:
         self._waiting = set(_BUILDERS)
@@ -95,7 +129,7 @@ class _PatchOnImport:
     def find_spec(self, name: str, *_: Any) -> Any:
         if name not in self._waiting:
             return None
-        self._waiting.remove(name)
+        self._waiting.remove(name)  # first, because `find_spec` below calls this hook again
         spec: Any = importlib.util.find_spec(name)
         if spec is None:
             return None
@@ -110,75 +144,89 @@ class _PatchOnImport:
 
 
 def _builder_changes() -> dict[str, list[str]]:
+    """Return the attributes that the script replaced in a builder, and its edits of nvcc flags."""
     changes: dict[str, list[str]] = {"replaced": [], "nvcc_removed": [], "nvcc_added": []}
-    for module, (names, before) in _untouched.items():
-        after = module.COMMON_NVCC_FLAGS
-        changed = [
-            name
-            for name, value in vars(module).items()
-            if names.get(name) is not value and not isinstance(value, ModuleType)
-        ]
-        changes["replaced"] += [n for n in changed if n != "COMMON_NVCC_FLAGS" and n[:2] != "__"]
-        changes["nvcc_removed"] += [flag for flag in before if flag not in after]
-        changes["nvcc_added"] += [flag for flag in after if flag not in before]
+    for module, (original_attributes, flags_before) in _original_builders.items():
+        for name, value in vars(module).items():
+            if name == "COMMON_NVCC_FLAGS" or name.startswith("__"):
+                continue
+            if original_attributes.get(name) is not value and not isinstance(value, ModuleType):
+                changes["replaced"].append(name)
+        flags_after = module.COMMON_NVCC_FLAGS
+        changes["nvcc_removed"] += [flag for flag in flags_before if flag not in flags_after]
+        changes["nvcc_added"] += [flag for flag in flags_after if flag not in flags_before]
     return changes
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     return list(value) if isinstance(value, set) else str(value)
 
 
-def _finish(answer: str, arguments: dict[str, Any]) -> NoReturn:
+def _current_line_of_script() -> int:
+    """Return the line that the outermost frame of setup.py is at, or 0 if there is none."""
     frame: FrameType | None = sys._getframe()
     line = 0
     while frame:
-        line = frame.f_lineno if frame.f_code.co_filename == f"{_ROOT}setup.py" else line
+        if frame.f_code.co_filename == f"{_ROOT}setup.py":
+            line = frame.f_lineno
         frame = frame.f_back
+    return line
+
+
+def _custom_commands(commands: dict[str, Any]) -> dict[str, str]:
+    """For each command in `cmdclass` that has a class of the project's own, name that class."""
+    custom = {}
+    for name, command in commands.items():
+        for cls in getattr(command, "__mro__", [type(command)]):
+            if cls is not object and not cls.__module__.startswith(_STANDARD_PACKAGES):
+                custom[name] = f"{cls.__module__}.{cls.__name__}"
+                break
+    return custom
+
+
+def _record_and_exit(output_path: str, arguments: dict[str, Any]) -> NoReturn:
+    """Write the recording, given the keyword arguments of setup()."""
     commands = arguments.pop("cmdclass", None) or {}
-    builder = commands.get("build_ext")
     extensions = arguments.pop("ext_modules", None) or ()
+    ext_package = arguments.pop("ext_package", None)
+    build_options = getattr(commands.get("build_ext"), "recorded_options", {})
     recording = {
         "root": _ROOT,
         "extensions": [
-            {key: value for key, value in vars(each).items() if value and key[0] != "_"}
+            {key: value for key, value in vars(each).items() if value and not key.startswith("_")}
             for each in extensions
         ],
-        "ext_package": arguments.pop("ext_package", None),
+        "ext_package": ext_package,
         "arguments": list(arguments),
-        "commands": {
-            name: f"{kind.__module__}.{kind.__name__}"
-            for name, command in commands.items()
-            for kind in reversed(getattr(command, "__mro__", [type(command)]))
-            if kind is not object
-            and not kind.__module__.startswith(
-                ("torch", "gpubuild", "setuptools", "distutils", "pybind11")
-            )
-        },
-        "plain_names": bool(getattr(builder, "recorded_options", {}).get("no_python_abi_suffix")),
-        "uses_ninja": bool(getattr(builder, "recorded_options", {}).get("use_ninja", True)),
-        "line": line,
-        **_seen,
+        "commands": _custom_commands(commands),
+        "plain_names": bool(build_options.get("no_python_abi_suffix")),
+        "uses_ninja": bool(build_options.get("use_ninja", True)),
+        "line": _current_line_of_script(),
+        **_effects,
         **_builder_changes(),
     }
-    text = json.dumps(recording, default=_plain)
-    with open(answer, "w", encoding="utf-8") as file:
+    text = json.dumps(recording, default=_to_json)
+    with open(output_path, "w", encoding="utf-8") as file:
         file.write(text)
-    os._exit(0)  # no handler in the script may carry on as if the build had failed
+    # The script could catch a SystemExit, and go on as if the build had failed.
+    os._exit(0)
 
 
-def _main(answer: str) -> None:
+def _main(output_path: str) -> None:
     def setup(**arguments: Any) -> NoReturn:
-        _finish(answer, arguments)
+        _record_and_exit(output_path, arguments)
 
-    def run_by_hand(command: Any) -> NoReturn:
+    def run_build_ext(command: Any) -> NoReturn:
+        # Some scripts run a build_ext command themselves, and never call setup().
         commands = {"build_ext": type(command)}
         setup(ext_modules=command.distribution.ext_modules, cmdclass=commands)
 
     for module in (setuptools, importlib.import_module("distutils.core")):
         vars(module)["setup"] = setup
-    build_ext.run = run_by_hand  # type: ignore[method-assign, assignment]
+    build_ext.run = run_build_ext  # type: ignore[method-assign, assignment]
     sys.meta_path.insert(0, _PatchOnImport())
-    sys.path[0], sys.argv = os.getcwd(), ["setup.py", "build_ext"]
+    sys.path[0] = os.getcwd()
+    sys.argv = ["setup.py", "build_ext"]
     _watch_variables()
     sys.addaudithook(_audit)
     runpy.run_path(f"{_ROOT}setup.py", run_name="__main__")

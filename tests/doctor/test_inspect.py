@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from gpubuild.binaries import contents
 from gpubuild.binaries.stamp import stamp_source
 from gpubuild.doctor.inspection import inspect_file
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from support import Workspace
 
@@ -252,7 +253,7 @@ def test_a_damaged_file_gives_an_answer_or_a_usage_error(samples, name, data):
     path = samples / f"damaged{name}"
     path.write_bytes(content[: data.draw(st.just(size) | st.just(size) | places)])
     with contextlib.suppress(UsageError):
-        found = inspect_file(path)
+        found = inspect_file(path, Environment.current())
         assert json.loads(json.dumps(asdict(found)))["kind"]
         assert found.loads is not False or found.problems
 

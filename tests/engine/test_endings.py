@@ -16,7 +16,7 @@ TOO_LONG = 60  # where a wait would be endless, it ends after this, so that the 
 
 
 def test_a_build_that_ends_just_as_a_survey_does(work, monkeypatch):
-    real_survey, real_aclose = Cluster._survey, Cluster.aclose
+    real_survey, real_aclose = Cluster._refresh_workers, Cluster.aclose
     surveys, closing = [], asyncio.Event()
 
     async def survey(self, client):
@@ -34,7 +34,7 @@ def test_a_build_that_ends_just_as_a_survey_does(work, monkeypatch):
         await real_aclose(self)
 
     monkeypatch.setattr(Cluster, "aclose", aclose)
-    monkeypatch.setattr(Cluster, "_survey", survey)
+    monkeypatch.setattr(Cluster, "_refresh_workers", survey)
     monkeypatch.setattr(cluster, "_POLL_SECONDS", 0)
     monkeypatch.setattr(cluster, "_ANSWER_SECONDS", TOO_LONG)
     write_project(work)
@@ -47,7 +47,7 @@ def test_a_scheduler_that_connects_and_then_says_nothing(work, monkeypatch):
         monkeypatch.setattr(cluster, "_ANSWER_SECONDS", TOO_LONG)  # for closing down
         await asyncio.sleep(TOO_LONG)
 
-    monkeypatch.setattr(Cluster, "_survey", survey)
+    monkeypatch.setattr(Cluster, "_refresh_workers", survey)
     monkeypatch.setattr(cluster, "_ANSWER_SECONDS", 1)
     write_project(work)
     with pytest.raises(ToolchainError, match="cannot reach the Dask scheduler"):

@@ -55,7 +55,9 @@ class Binary:
     name: str  # as shown to the user; for a file from a wheel, its path in the wheel
     path: Path
     kind: str  # library, object, program, cubin, fatbin, PTX, or a library of another system
-    bundles: list[ImageSet] = field(default_factory=list)  # its device code, a set for each source
+    image_sets: list[ImageSet] = field(
+        default_factory=list
+    )  # its device code, a set for each source
     linkage: Linkage | None = None
     symbols: Symbols | None = None
     stamp: dict[str, Any] | None = None
@@ -82,7 +84,7 @@ def read_binary(path: Path, name: str) -> Binary:
             name,
             path,
             kind=_ELF_KINDS[elf.header["e_type"]],
-            bundles=devicecode.read_embedded(data, elf),
+            image_sets=devicecode.read_embedded(data, elf),
             linkage=elf.linkage(),
             symbols=elf.symbols(),
             stamp=read_stamp(data),

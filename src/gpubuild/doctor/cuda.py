@@ -99,7 +99,9 @@ def check_torch_kernels(torch: Torch, devices: Sequence[Device], found: Findings
     codes: set[str] = set()
     if devices:
         with contextlib.suppress(OSError, Damaged), mapped(library) as data:
-            codes = {image.code for bundle in read_embedded(data, Elf(data)) for image in bundle}
+            codes = {
+                image.code for image_set in read_embedded(data, Elf(data)) for image in image_set
+            }
     built_by = Version(torch.cuda or "0").release
     for name, gpu in dict.fromkeys((each.name, each.capability) for each in devices):
         if not torch.cuda or (codes and not any(runs_on(code, gpu, built_by) for code in codes)):

@@ -23,9 +23,9 @@ from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.machine.machine import Machine
 from gpubuild.model.archs import ordered
-from gpubuild.pyproject.guard import private_name
+from gpubuild.pyproject.guard import binary_name
 
-_GUARDED = private_name("", ".")  # in the name of a binary whose guard imports torch for it
+_GUARDED = binary_name("", ".")  # in the name of a binary whose guard imports torch for it
 
 
 @dataclass
@@ -50,7 +50,9 @@ class Inspection:
 
 
 def _described(name: str, kind: str, binaries: Iterable[Binary]) -> Inspection:
-    images = {image for binary in binaries for bundle in binary.bundles for image in bundle}
+    images = {
+        image for binary in binaries for image_set in binary.image_sets for image in image_set
+    }
     codes = {image.code for image in images}
 
     def archs(prefix: str) -> list[str]:
@@ -96,7 +98,7 @@ def _cuda_release(binary: Binary) -> tuple[int, ...]:
     needed = " ".join(binary.linkage.needed if binary.linkage else ())
     if not (runtime := re.search(r"libcudart\.so\.([0-9]{1,3})", needed)):
         return ()
-    images = (image for bundle in binary.bundles for image in bundle)
+    images = (image for image_set in binary.image_sets for image in image_set)
     by_ptx = [cuda_for_ptx(image.ptx_version) for image in images if image.ptx_version]
     major = int(runtime[1])
     return min((each for each in by_ptx if each[0] == major), default=(major,))
@@ -116,10 +118,10 @@ def _inspect_binary(binary: Binary, place: str, loader: Loader, machine: Machine
         found.loads = False
     elif binary.kind == "unknown":
         found.notes.append("it is named like a binary, but is of no known format")
-    outlook = prospect(binary.bundles, _cuda_release(binary), machine)
+    outlook = prospect(binary.image_sets, _cuda_release(binary), machine)
     found.problems += outlook.problems
     found.notes += outlook.notes
-    found.runs = outlook.runs if binary.bundles and found.loads is not False else found.loads
+    found.runs = outlook.runs if binary.image_sets and found.loads is not False else found.loads
     return found
 
 

@@ -41,7 +41,7 @@ def _is_too_new(image: Image, driver: Driver) -> bool:
 
 
 def _on_device(
-    bundles: Sequence[ImageSet],
+    image_sets: Sequence[ImageSet],
     cuda: tuple[int, ...],
     device: Device,
     driver: Driver,
@@ -49,15 +49,17 @@ def _on_device(
 ) -> None:
     gpu, arch = device.capability, dotted(device.capability)
     label, rebuild = f"the {device.name} (sm_{gpu})", f"rebuild with --arch {arch}"
-    fitting = [[image for image in bundle if runs_on(image.code, gpu, cuda)] for bundle in bundles]
+    fitting = [
+        [image for image in image_set if runs_on(image.code, gpu, cuda)] for image_set in image_sets
+    ]
     served = [images for images in fitting if images]
     if not served:
-        codes = " ".join(sorted({image.code for bundle in bundles for image in bundle}))
+        codes = " ".join(sorted({image.code for image_set in image_sets for image in image_set}))
         cause = f'it has no code for {label}, only {codes}: "no kernel image is available"'
         out.problems.append(Problem(cause, rebuild))
         return
-    if len(served) < len(bundles):
-        lacking = f"{len(bundles) - len(served)} of its {len(bundles)} device sources"
+    if len(served) < len(image_sets):
+        lacking = f"{len(image_sets) - len(served)} of its {len(image_sets)} device sources"
         out.notes.append(f"{lacking} have no code for {label}, and those kernels will not launch")
     stuck = [images for images in served if all(_is_too_new(each, driver) for each in images)]
     if stuck:
@@ -86,13 +88,13 @@ def _on_amd(codes: Iterable[str], environment: Environment, out: Prospect) -> No
         out.runs = not out.problems
 
 
-def prospect(bundles: Sequence[ImageSet], cuda: tuple[int, ...], machine: Machine) -> Prospect:
+def prospect(image_sets: Sequence[ImageSet], cuda: tuple[int, ...], machine: Machine) -> Prospect:
     """`cuda` is as much as is known of the release that compiled the code."""
     out = Prospect()
-    codes = {image.code for bundle in bundles for image in bundle}
+    codes = {image.code for image_set in image_sets for image in image_set}
     if amd := [code for code in codes if code.startswith("gfx")]:
         _on_amd(amd, machine.environment, out)
-    nvidia = [each for each in bundles if all(image.code.startswith(_NVIDIA) for image in each)]
+    nvidia = [each for each in image_sets if all(image.code.startswith(_NVIDIA) for image in each)]
     driver, devices = (find_driver(), machine.nvidia_gpus) if nvidia else (None, [])
     if driver and devices:
         out.problems += driver_problems(driver, cuda[0] if cuda else 0, "it")

@@ -85,7 +85,7 @@ class Engine:
 
     def changed_files(self) -> list[str]:
         """Files that changed after a step read them. If any did, the results may not agree."""
-        return self._files.changed() or self._cache.moved_headers()
+        return self._files.changed() or self._cache.added_or_removed_headers()
 
     def dependencies(self, step: Step) -> list[str]:
         """The files that a finished step read, as it spelled them."""

@@ -13,7 +13,7 @@ from gpubuild.errors import UsageError
 from gpubuild.jit.request import listed
 from gpubuild.model import Settings
 from gpubuild.model.options import option_fields
-from gpubuild.model.settings import DECLARATIONS, Declaration, Kind
+from gpubuild.model.settings import DECLARATIONS, Kind, Setting
 
 _FIELDS = {setting.keyword: name for name, setting in DECLARATIONS.items() if setting.keyword}
 # torch's names are taken too, so that a call of its `load` needs few changes.
@@ -27,7 +27,7 @@ _FIELDS |= {
 _TYPES = {Kind.SWITCH: bool, Kind.STANDARD: int, Kind.REGISTERS: int, Kind.ARCH: str}
 
 
-def _checked(keyword: str, value: object, setting: Declaration) -> object:
+def _checked(keyword: str, value: object, setting: Setting) -> object:
     expected = Literal[setting.choices] if setting.choices else _TYPES[setting.kind]
     try:
         msgspec.convert(value, expected)

@@ -6,7 +6,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from gpubuild.engine.cache.files import Files, signature
+from gpubuild.engine.cache.files import Files, changed_ns, signature
 from gpubuild.engine.cache.store import Store, cache_dir
 from gpubuild.errors import BuildError
 from gpubuild.jit.key import prebuilt_key
@@ -36,7 +36,7 @@ def remember(request: Request, built: Built, root: Path, library: Path, started_
         "read": {path: files.digest(path) for path in paths},
     }
     # A file that was written since the build began may not be the one that it read.
-    if all((found := signature(path)) and found[3] <= started_ns for path in paths):
+    if all((found := signature(path)) and changed_ns(found) <= started_ns for path in paths):
         store, key = Store(cache_dir(request.environment)), prebuilt_key(request)
         if store.load(key) != record:
             with contextlib.suppress(OSError):

@@ -31,7 +31,9 @@ class Kind(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Declaration:
+class Setting:
+    """The declaration of one field of `Settings`."""
+
     kind: Kind
     help: str
     # Its key in each kind of table that has one: `extension`, `kernel`, and the sections of an
@@ -52,7 +54,7 @@ class Declaration:
 
 
 def _setting(kind: Kind, help: str, keys: Mapping[str, str], **spellings: Any) -> Any:
-    declaration = Declaration(kind, help, keys, **spellings)
+    declaration = Setting(kind, help, keys, **spellings)
     return field(default=declaration.default, metadata={"declaration": declaration})
 
 
@@ -230,6 +232,6 @@ class Settings:
 
 
 # By the name of the field of `Settings`.
-DECLARATIONS: dict[str, Declaration] = {
+DECLARATIONS: dict[str, Setting] = {
     each.name: each.metadata["declaration"] for each in fields(Settings) if each.metadata
 }

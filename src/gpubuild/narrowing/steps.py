@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 
 from gpubuild.backends.context import Context
-from gpubuild.backends.host.preprocess import TEXT, Command
+from gpubuild.backends.host.preprocess import TEXT, Argv
 from gpubuild.engine import DEPFILE, SCRATCH, Blob, Step
 from gpubuild.engine.pytool import python_tool
 from gpubuild.machine.compiler import HostCompiler
@@ -36,7 +36,7 @@ class Narrowing:
             memory_mb=350,
         )
 
-    def _commands(self, step: Step, compiler: HostCompiler) -> tuple[Command, ...]:
+    def _commands(self, step: Step, compiler: HostCompiler) -> tuple[Argv, ...]:
         context, layout = self.context, f"{SCRATCH}/{_LAYOUT}"
         (preprocess,), (source,), searched = step.commands, step.reads, step.search_dirs or ()
         for_device = step.arch is not None

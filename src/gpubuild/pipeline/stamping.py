@@ -13,6 +13,7 @@ from gpubuild.backends.plan import Compiled, Plan
 from gpubuild.binaries.stamp import stamp_source
 from gpubuild.engine import Engine
 
+# In a command of either compiler, the word after one of these is a path even if it has no slash.
 _NAMES_A_FILE = ("-I", "-L", "-c", "-isystem", "-iquote", "-idirafter", "-include", "-ccbin", "-o")
 _MAX_FLAGS = 500
 

@@ -35,7 +35,7 @@ _FROM_STAMP = (
 _EMPTY_FACTS = "_FACTS: dict[str, Any] = {}"
 
 
-def private_name(module: str, suffix: str) -> str:
+def binary_name(module: str, suffix: str) -> str:
     """Return the binary's file name. Under its usual name, Python would import it directly."""
     return f"{module}.bin{suffix}"
 

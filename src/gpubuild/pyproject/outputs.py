@@ -12,7 +12,7 @@ from typing import Any
 from gpubuild.errors import UsageError
 from gpubuild.machine.python import Python
 from gpubuild.model import Extension
-from gpubuild.pyproject.guard import MARKER, binary_facts, is_guard, private_name, write_guard
+from gpubuild.pyproject.guard import MARKER, binary_facts, binary_name, is_guard, write_guard
 from gpubuild.pyproject.table.extensions import module_names
 from gpubuild.pyproject.table.schema import ExtensionTable, Table
 from gpubuild.pyproject.table.source_tree import Tree, package_of
@@ -63,7 +63,7 @@ class Destination:
         package, module = package_of(extension.name), extension.module
         is_abi3 = entry.abi3 and not self.python.free_threaded
         suffix = ABI3_SUFFIX if is_abi3 else self.python.extension_suffix
-        name = private_name(module, suffix) if entry.guard else module + suffix
+        name = binary_name(module, suffix) if entry.guard else module + suffix
         install_dir = package if self.staging else None
         runtime_dirs = (*extension.settings.runtime_dirs, *self._own_library_dirs(extension))
         return replace(
@@ -90,7 +90,7 @@ class Destination:
         """Python would import a binary that an earlier build left, in place of this build's."""
         guard = self._guard(name)
         suffixes = (self.python.extension_suffix, ABI3_SUFFIX, ".so")
-        names = [n for s in suffixes for n in (guard.stem + s, private_name(guard.stem, s))]
+        names = [n for s in suffixes for n in (guard.stem + s, binary_name(guard.stem, s))]
         older = {guard.with_name(name) for name in names} | ({guard} if is_guard(guard) else set())
         for path in older - set(keep):
             path.unlink(missing_ok=True)

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from gpubuild.backends.host.preprocess import standard_library_dirs
 from gpubuild.engine.cache.store import Store
+from gpubuild.environment import Environment
 from gpubuild.machine.compiler import probe_host
 from gpubuild.narrowing.tool.main import NarrowerOptions, narrow
 from gpubuild.narrowing.tool.torch_layout import examine
@@ -46,8 +46,8 @@ def narrowed(folder, torchs, users, first=""):
     (folder / "a.cpp").write_text(f"{first}\n#include <all.h>\nat::Used used;\n{users}\n")
     text = subprocess.check_output([*COMPILER, f"-I{root}", "-E", folder / "a.cpp"], text=True)
     with Store.temporary() as store:
-        compiler = probe_host(COMPILER[:1], store)
-    standard = standard_library_dirs(compiler)
+        compiler = probe_host(COMPILER[:1], Environment.current(), store)
+    standard = compiler.standard_library_dirs
     text, _ = narrow(
         text, NarrowerOptions(examine(str(root), False), standard, compiler.include_dirs)
     )

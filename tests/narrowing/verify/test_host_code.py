@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpubuild.backends.host.assembly_flags import assembly_flags
+from gpubuild.environment import Environment
 from gpubuild.narrowing.verify.check import compare_host_code, describe
 
 CLANG = shutil.which("clang++") or shutil.which("clang++-16")
@@ -232,7 +233,7 @@ def test_an_unused_inline_constructor_may_go_with_its_aliases_in_an_older_mangli
 def test_the_message_names_the_function_and_its_first_differing_line(compiler):
     program = 'namespace n { const char* name(int) { return "@"; } }'
     differences = compare_host_code(*both(compiler, program, "cpu", "cuda")).differences
-    function, narrow, written = describe(differences)
+    function, narrow, written = describe(differences, Environment.current())
     assert function == "in n::name(int)"
     assert narrow.endswith('"cpu"') and written.endswith('"cuda"')
 

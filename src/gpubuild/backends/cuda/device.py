@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from gpubuild.backends.cuda.dryrun import SOURCE
 from gpubuild.backends.cuda.recipe import (
-    Command,
     DevicePass,
+    ToolCommand,
     fixed_name,
     temporary_name,
 )
@@ -30,7 +30,7 @@ _MODULE_ID, STUB, FATBIN = "unit.module_id", "unit.stub.c", "unit.fatbin.c"
 
 
 @dataclass(frozen=True)
-class DeviceImage:
+class PassOutput:
     """The PTX, machine code or LTO IR for one target, as the output `name` of a step."""
 
     target: str  # as `sm_90`
@@ -93,7 +93,7 @@ class DeviceSteps:
 
     def tool_step(
         self,
-        command: Command,
+        command: ToolCommand,
         inputs: Mapping[str, Blob],
         outputs: Sequence[str],
         names: dict[str, str] | None = None,
@@ -118,7 +118,7 @@ class DeviceSteps:
     def front_end_step(
         self,
         engine: Engine,
-        command: Command,
+        command: ToolCommand,
         text: Blob,
         outputs: Sequence[str],
         seconds_per_mb: float,
@@ -145,17 +145,17 @@ class DeviceSteps:
 
     async def images(
         self, engine: Engine, device: DevicePass, cicc: Awaitable[Result]
-    ) -> dict[str, DeviceImage]:
+    ) -> dict[str, PassOutput]:
         """The PTX and machine code of one pass, by nvcc's name for each file."""
         made = await asyncio.shield(cicc)
         kinds = {"unit.ptx": device.arch, "unit.ltoir": device.arch.replace("compute", "lto")}
         images = {
-            name: DeviceImage(kinds[fixed], made, fixed)
+            name: PassOutput(kinds[fixed], made, fixed)
             for name in device.cicc.files
             if (fixed := fixed_name(name)) in kinds and fixed in made.outputs
         }
 
-        async def assemble(ptxas: Command) -> None:
+        async def assemble(ptxas: ToolCommand) -> None:
             # With no output, it only checks PTX that is shipped as it is.
             outputs = [temporary_name(ptxas.value("-o"))] if "-o" in ptxas.words else []
             ptx, target = made["unit.ptx"], ptxas.value("-arch")
@@ -163,21 +163,21 @@ class DeviceSteps:
             size = megabytes(ptx)
             step = replace(step, arch=target, memory_mb=int(100 + 60 * size), priority=3 * size)
             result = await engine.run(step)
-            images.update((name, DeviceImage(target, result, fixed_name(name))) for name in outputs)
+            images.update((name, PassOutput(target, result, fixed_name(name))) for name in outputs)
 
         await gather(map(assemble, device.ptxas))
         return images
 
     async def fatbin(
-        self, engine: Engine, passes: Sequence[Awaitable[dict[str, DeviceImage]]]
-    ) -> tuple[Blob, list[DeviceImage]]:
+        self, engine: Engine, passes: Sequence[Awaitable[dict[str, PassOutput]]]
+    ) -> tuple[Blob, list[PassOutput]]:
         """The fatbin of all the passes as C text, and the images that they made."""
         images = {name: image for each in await gather(passes) for name, image in each.items()}
         fatbin = await self.pack(engine, self.recipe.fatbinary, images, FATBIN)
         return fatbin, [images[name] for name in sorted(images)]
 
     async def pack(
-        self, engine: Engine, command: Command, images: Mapping[str, DeviceImage], output: str
+        self, engine: Engine, command: ToolCommand, images: Mapping[str, PassOutput], output: str
     ) -> Blob:
         """Run a fatbinary `command` on those of the `images` that it names."""
         packed = [name for name in command.files if name in images]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpubuild.backends.cuda.device import DeviceImage, DeviceSteps
+from gpubuild.backends.cuda.device import DeviceSteps, PassOutput
 from gpubuild.backends.cuda.recipe import DevicePass
 from gpubuild.backends.cuda.setup import Setup
 from gpubuild.backends.plan import Compiled, Text, Unit
@@ -70,7 +70,7 @@ class _SplitKernels(Unit):
         made = await self._device.cicc(engine, text, device)
         return replace(made, outputs={_PTX: _capped(engine, made[_PTX], self._register_cap)})
 
-    async def _pack(self, engine: Engine, images: Mapping[str, DeviceImage]) -> Blob:
+    async def _pack(self, engine: Engine, images: Mapping[str, PassOutput]) -> Blob:
         command = self._device.recipe.fatbinary
         words = [w for w in command.words if not w.startswith(("--embedded-fatbin", "--create"))]
         command = replace(command, words=(f"--create={_FATBIN}", *words))

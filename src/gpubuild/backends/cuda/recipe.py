@@ -15,9 +15,10 @@ from gpubuild.flags.nvcc import TEXT_OPTIONS, Option, is_plain, spell
 from gpubuild.flags.shell import split_words
 from gpubuild.machine.identity import identify
 
-_TEMPORARY = re.compile(r"(?:\./)?(tmpxft_[^,=\s]*)")
-_SUFFIX = re.compile(r"(\.stub|\.fatbin)?\.\w+$")
-_HOLE = re.compile(r"gpubuild_hole_([0-9]+)")
+_TEMPORARY = re.compile(r"(?:\./)?(tmpxft_[^,=\s]*)")  # ./tmpxft_00001a2b_00000000-6_unit.ptx
+_SUFFIX = re.compile(r"(\.stub|\.fatbin)?\.\w+$")  # .ptx, .stub.c or .fatbin.c
+PLACEHOLDER_PREFIX = "gpubuild_placeholder_"
+_PLACEHOLDER = re.compile(rf"{PLACEHOLDER_PREFIX}([0-9]+)")
 _TOOL_VARIABLES = ("CICC_PATH", "NVVMIR_LIBRARY_DIR", "LD_LIBRARY_PATH")
 _DEVICE_TOOLS = ("cudafe++", "cicc", "ptxas", "fatbinary")
 
@@ -27,7 +28,7 @@ class UnknownLayout(Exception):
 
 
 @dataclass(frozen=True)
-class Command:
+class ToolCommand:
     """A toolkit program. The temporary files in `words` still have nvcc's names."""
 
     program: Program
@@ -60,8 +61,8 @@ class DevicePass:
     """All that comes of one virtual architecture."""
 
     preprocess: tuple[str, ...]
-    cicc: Command
-    ptxas: list[Command] = field(default_factory=list)
+    cicc: ToolCommand
+    ptxas: list[ToolCommand] = field(default_factory=list)
 
     @property
     def arch(self) -> str:
@@ -70,12 +71,12 @@ class DevicePass:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The flags of the host compiler's runs come without their action, input and output."""
+    """The steps of one nvcc command. The host compiler's flags lack action, input and output."""
 
     host_preprocess: tuple[str, ...]
-    cudafe: Command
+    cudafe: ToolCommand
     devices: list[DevicePass]
-    fatbinary: Command
+    fatbinary: ToolCommand
     host_compile: tuple[str, ...]
 
     @property
@@ -93,31 +94,36 @@ def temporary_name(word: str) -> str:
 
 
 def fixed_name(temporary: str) -> str:
+    """`unit.stub.c` for `tmpxft_00001a2b_00000000-6_unit.cudafe1.stub.c`."""
     suffix = _SUFFIX.search(temporary)
     return "unit" + (suffix[0] if suffix else "")
 
 
-def with_holes(options: Sequence[Option]) -> tuple[list[str], list[str]]:
+def with_placeholders(options: Sequence[Option]) -> tuple[list[str], list[str]]:
     """nvcc's words with a placeholder for each text of the user's, and those texts."""
     texts: list[str] = []
     masked = []
     for name, value in options:
         if name in TEXT_OPTIONS or (name == "-Xcompiler" and not is_plain(value or "")):
-            hole = f"gpubuild_hole_{len(texts)}"
+            placeholder = f"{PLACEHOLDER_PREFIX}{len(texts)}"
             texts.append(value or "")
-            masked.append(Option(name, f"-D{hole}_whole" if name == "-Xcompiler" else hole))
+            masked.append(
+                Option(name, f"-D{placeholder}_whole" if name == "-Xcompiler" else placeholder)
+            )
         else:
             masked.append(Option(name, value))
     return spell(masked), texts
 
 
-def fill_holes(words: Sequence[str], texts: Sequence[str]) -> tuple[str, ...]:
+def fill_placeholders(words: Sequence[str], texts: Sequence[str]) -> tuple[str, ...]:
+    """Put the texts that `with_placeholders` took out back into the words of a step."""
+
     def filled(word: str) -> str:
-        hole = _HOLE.search(word)
-        if hole is None:
+        placeholder = _PLACEHOLDER.search(word)
+        if placeholder is None:
             return word
-        text = texts[int(hole[1])]
-        return text if word.endswith("_whole") else word.replace(hole[0], text)
+        text = texts[int(placeholder[1])]
+        return text if word.endswith("_whole") else word.replace(placeholder[0], text)
 
     return tuple(map(filled, words))
 
@@ -146,7 +152,7 @@ def read_recipe(listing: Listing, store: Store) -> Recipe:
     """Steps are told apart by program and option, since their order differs between releases."""
     preprocessed: dict[str, tuple[str, ...]] = {}
     compiles = []
-    tools: dict[str, list[Command]] = {name: [] for name in _DEVICE_TOOLS}
+    tools: dict[str, list[ToolCommand]] = {name: [] for name in _DEVICE_TOOLS}
     for line in listing.commands:
         try:
             program, *words = split_words(line)
@@ -154,7 +160,7 @@ def read_recipe(listing: Listing, store: Store) -> Recipe:
             raise UnknownLayout(str(error)) from None
         name = os.path.basename(program)
         if name in tools:
-            tools[name].append(Command(_program(program, listing, store), tuple(words)))
+            tools[name].append(ToolCommand(_program(program, listing, store), tuple(words)))
         elif "-E" in words and SOURCE in words and "-o" in words[:-1]:
             preprocessed[temporary_name(words[words.index("-o") + 1])] = _host_flags(words)
         elif "-c" in words and "-o" in words[:-1] and any(".cudafe1." in word for word in words):
@@ -164,7 +170,7 @@ def read_recipe(listing: Listing, store: Store) -> Recipe:
     if not len(tools["cudafe++"]) == len(tools["fatbinary"]) == len(compiles) == 1:
         raise UnknownLayout("nvcc's steps are not the usual ones")
 
-    def flags_for(command: Command) -> tuple[str, ...]:
+    def flags_for(command: ToolCommand) -> tuple[str, ...]:
         texts = [name for name in command.files if name in preprocessed]
         if len(texts) != 1:
             raise UnknownLayout(f"{command.program.path} reads no preprocessed source")

@@ -11,7 +11,13 @@ from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run
 from gpubuild.backends.cuda.flags import nvcc_options
 from gpubuild.backends.cuda.host_compiler import choose_host
 from gpubuild.backends.cuda.nvcc import NvccUnit
-from gpubuild.backends.cuda.recipe import Recipe, UnknownLayout, fill_holes, read_recipe, with_holes
+from gpubuild.backends.cuda.recipe import (
+    Recipe,
+    UnknownLayout,
+    fill_placeholders,
+    read_recipe,
+    with_placeholders,
+)
 from gpubuild.backends.cuda.targets import (
     CudaTargetChooser,
     CudaTargets,
@@ -53,7 +59,7 @@ class Setup:
         """The recipe's `words` for the host compiler, with the user's texts back in them."""
         key = tuple(words)
         if key not in self._filled:
-            filled = [*self.compiler.flags, *fill_holes(words, self.texts)]
+            filled = [*self.compiler.flags, *fill_placeholders(words, self.texts)]
             self._filled[key] = self.compiler.resolve_native(tidy(filled, self.context.relative))
         return self._filled[key]
 
@@ -86,7 +92,7 @@ def make_setup(
     options = [option for option in options if option.name != "-ccbin"]
     targets, options = _with_targets(context, extension, source, toolkit, options)
     host_flags, untracked = values(options, "-Xcompiler"), untracked_option(options)
-    words, texts = with_holes(options)
+    words, texts = with_placeholders(options)
     # The dry run starts a shell, and only these kinds of value are hidden from it.
     hidden = (*TEXT_OPTIONS, "-Xcompiler")
     refuse_hazard(shell_hazard(option for option in options if option.name not in hidden))

@@ -12,8 +12,9 @@ import os
 from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 
-from gpubuild.backends.cuda.device import FATBIN, STUB, DeviceImage, DeviceSteps
+from gpubuild.backends.cuda.device import FATBIN, STUB, DeviceSteps, PassOutput
 from gpubuild.backends.cuda.flags import is_relocatable
+from gpubuild.backends.cuda.recipe import PLACEHOLDER_PREFIX
 from gpubuild.backends.cuda.setup import Setup
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.preprocess import (
@@ -68,7 +69,7 @@ class SplitUnit(TextUnit):
     async def _host_text(self, engine: Engine, inputs: Mapping[str, Blob], part: str) -> Blob:
         """Resolve the few includes of generated code, so that its compile needs no other file."""
         groups = grouped(self._recipe.host_compile)
-        without_user_text = [w for g in groups if "gpubuild_hole" not in g[-1] for w in g]
+        without_user_text = [w for g in groups if PLACEHOLDER_PREFIX not in g[-1] for w in g]
         flags = [*self._setup.host_flags(without_user_text), "-fno-working-directory"]
         labels = {} if self._device.real_paths else installed_labels(self._setup.context, flags)
         command: tuple[str | Program, ...]
@@ -113,7 +114,7 @@ class SplitUnit(TextUnit):
         engine: Engine,
         text: Text,
         stub: Awaitable[Result],
-        fatbin: Awaitable[tuple[Blob, list[DeviceImage]]] | None,
+        fatbin: Awaitable[tuple[Blob, list[PassOutput]]] | None,
         as_assembly: bool = False,
     ) -> tuple[Blob, str]:
         """The host object and its warnings. With no `fatbin` it only refers to one."""
@@ -131,7 +132,7 @@ class SplitUnit(TextUnit):
         return result[OBJECT], front.log + result.log
 
     async def _fatbin_object(
-        self, engine: Engine, fatbin: Awaitable[tuple[Blob, list[DeviceImage]]]
+        self, engine: Engine, fatbin: Awaitable[tuple[Blob, list[PassOutput]]]
     ) -> tuple[Blob, str]:
         definition = engine.store.put(_FATBIN_DEFINITION.format(symbol=self._symbol).encode())
         inputs = {_HOST_CODE: definition, FATBIN: (await asyncio.shield(fatbin))[0]}

@@ -17,10 +17,20 @@ from gpubuild.flags.host import (
 
 # A #define counts too, since `#include NAME` may follow.
 _NAMED = re.compile(
-    rb'(?m)^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(?:include|import|define[ \t]+\w+)[ \t]*[<"]([^>"\n\0]+)'
+    rb"""
+    ^(?:\xef\xbb\xbf)?                                    # a byte order mark
+    [ \t]* \# [ \t]* (?:include|import|embed|define[ \t]+\w+)
+    [ \t]* [<"] ([^>"\n\0]+)                              # #include "a.h" or #define NAME <b.h>
+    """,
+    re.VERBOSE | re.MULTILINE,
 )
-_IN_MACRO = re.compile(r'-D\w+=[<"]([^>"]+)')
+_IN_MACRO = re.compile(r'-D\w+=[<"]([^>"]+)')  # -DCONFIG="config.h"
 _PACKAGES = ("torch", "pybind11", "nanobind", "numpy", "nvidia")
+
+
+def named_headers(text: bytes) -> list[str]:
+    """The names that a source's directives may include, as it spells them."""
+    return [os.fsdecode(name) for name in _NAMED.findall(text)]
 
 
 class Includes:
@@ -60,6 +70,6 @@ class Includes:
         while pending:
             if (path := pending.pop()) not in found:
                 found.add(path)
-                for named in _NAMED.findall((self._context.root / path).read_bytes()):
-                    pending += self._existing(os.fsdecode(named), os.path.dirname(path))
+                for name in named_headers((self._context.root / path).read_bytes()):
+                    pending += self._existing(name, os.path.dirname(path))
         return sorted(found - {source})

@@ -13,7 +13,7 @@ from gpubuild.engine.cache.headers import reads_at_assembly
 from gpubuild.engine.pytool import python_tool
 from gpubuild.machine.compiler import INCLUDE_VARIABLES, HostCompiler
 
-Command = tuple[str | Program, ...]
+Argv = tuple[str | Program, ...]
 
 TEXT = "unit.ii"
 DEPFILE_FLAGS = ("-MD", "-MF", f"{SCRATCH}/{DEPFILE}", "-MT", "unit")
@@ -66,7 +66,7 @@ def installed_labels(context: Context, flags: Sequence[str]) -> dict[str, str]:
     return {f: context.installed[f] for f in folders if any(f in flag for flag in flags)}
 
 
-def relocation(text: str, labels: dict[str, str]) -> list[Command]:
+def relocation(text: str, labels: dict[str, str]) -> list[Argv]:
     """The command, if one is needed, that puts labels for folders into the file `text`."""
     pairs = [word for pair in labels.items() for word in pair]
     return [(*python_tool("gpubuild.backends.host.markers"), text, *pairs)] if pairs else []

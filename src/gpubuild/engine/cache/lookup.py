@@ -76,7 +76,7 @@ class StepCache:
         self._files = files
         self._headers = Headers(files, store)
 
-    def moved_headers(self) -> list[str]:
+    def added_or_removed_headers(self) -> list[str]:
         """Return the headers that appeared or vanished, where an include looks, in this build."""
         return self._headers.added_or_removed()
 

@@ -115,7 +115,7 @@ class Cluster:
             )
             # The client's own timeout covers the connection, and not the answers that follow.
             await within(2 * _ANSWER_SECONDS, self._cleanup.enter_async_context(client))
-            await within(_ANSWER_SECONDS, self._survey(client))
+            await within(_ANSWER_SECONDS, self._refresh_workers(client))
         except Exception as error:
             where = redact(self._address or "127.0.0.1")
             raise ToolchainError(
@@ -144,7 +144,7 @@ class Cluster:
         )
         return await self._cleanup.enter_async_context(cluster)
 
-    async def _survey(self, client: Any) -> None:
+    async def _refresh_workers(self, client: Any) -> None:
         """Ask Dask which workers there are, and size the queue to fit them."""
         try:
             described = await client.scheduler.identity(n_workers=-1)
@@ -167,7 +167,7 @@ class Cluster:
                 self._warn(f"the cluster has no worker; waiting up to {_WORKERLESS_SECONDS} s")
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                await within(_ANSWER_SECONDS, self._survey(client))
+                await within(_ANSWER_SECONDS, self._refresh_workers(client))
             except Exception:
                 return self._warn(_SCHEDULER_LOST)
         self._warn("no worker joined the cluster; the remaining steps run here")

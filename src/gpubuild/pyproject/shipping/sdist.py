@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from gpubuild.backends.host.includes import named_headers
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.model import Extension
@@ -21,9 +22,6 @@ from gpubuild.pyproject.table.sources import matches, refuse_empty_submodules
 
 _HEADER = re.compile(
     r".*\.(h|hh|hpp|hxx|h\+\+|H|cuh|inl|inc|ipp|tpp|tcc|def)|(LICEN[CS]E|COPYING).*"
-)
-_INCLUDE = re.compile(
-    rb'(?m)^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(?:include|import|embed)\s*[<"]([^>"\n]+)'
 )
 
 
@@ -49,7 +47,7 @@ def _included(root: Path, files: set[Path], folders: list[Path]) -> set[Path]:
     found, waiting = set(files), list(files)
     while waiting:
         file = waiting.pop()
-        for name in set(map(os.fsdecode, _INCLUDE.findall(file.read_bytes()))):
+        for name in set(named_headers(file.read_bytes())):
             paths = _inside(root, (folder / name for folder in (file.parent, *folders)))
             fresh = {path for path in paths if path.is_file()} - found
             found |= fresh

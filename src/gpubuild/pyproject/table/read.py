@@ -17,7 +17,7 @@ from gpubuild.model.archs import parse_archs
 from gpubuild.model.limits import MAX_BYTES, MAX_OUTPUTS
 from gpubuild.model.project import CUDA_FILE_KINDS
 from gpubuild.pyproject.table.schema import ArchList, DeviceTable, SourceTable, Table
-from gpubuild.pyproject.table.validate import Checker, Problem, closest
+from gpubuild.pyproject.table.validate import Checker, Mistake, closest
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -78,23 +78,23 @@ def arch_text(archs: ArchList | None) -> str | None:
     return archs
 
 
-def _arch_problems(place: str, table: Any) -> Iterator[Problem]:
+def _arch_problems(place: str, table: Any) -> Iterator[Mistake]:
     for key in ("archs", "min_arch"):
         if (text := arch_text(getattr(table, key, None))) is not None:
             try:
                 parse_archs(text, "")
             except UsageError as error:
                 cause = f"{error.cause.removeprefix(': ')}; {error.fix}"
-                yield Problem(f"{place}.{key.replace('_', '-')}", cause)
+                yield Mistake(f"{place}.{key.replace('_', '-')}", cause)
     for index, source in enumerate(table.sources):
         if isinstance(source, SourceTable):
             listing = DeviceTable(archs=source.archs, min_arch=source.min_arch)
             yield from _arch_problems(f"{place}.sources[{index}]", listing)
 
 
-def _contradictions(table: Table) -> Iterator[Problem]:
+def _contradictions(table: Table) -> Iterator[Mistake]:
     if len(table.extensions) + len(table.kernels) > MAX_OUTPUTS:
-        yield Problem(_ROOT, f"over the limit of {MAX_OUTPUTS} extensions and kernel files")
+        yield Mistake(_ROOT, f"over the limit of {MAX_OUTPUTS} extensions and kernel files")
         return
     taken: set[str] = set()
     for index, extension in enumerate(table.extensions):
@@ -102,24 +102,24 @@ def _contradictions(table: Table) -> Iterator[Problem]:
         sections = {name: s for name in SECTIONS if (s := getattr(extension, name))}
         names = {extension.name, *(section.name for section in sections.values() if section.name)}
         for name in sorted(names & taken):
-            yield Problem(f"{place}.name", f"an earlier extension is also called {name}")
+            yield Mistake(f"{place}.name", f"an earlier extension is also called {name}")
         taken |= names
         if not extension.sources and not any(section.sources for section in sections.values()):
-            yield Problem(place, "sources is missing")
+            yield Mistake(place, "sources is missing")
         if extension.torch_stable_abi and extension.binding != "torch":
-            yield Problem(f"{place}.torch-stable-abi", 'it needs binding = "torch"')
+            yield Mistake(f"{place}.torch-stable-abi", 'it needs binding = "torch"')
         yield from _arch_problems(place, extension)
         for name, section in sections.items():
             yield from _arch_problems(f"{place}.{name}", section)
     for index, kernel in enumerate(table.kernels):
         place, output = f"{_ROOT}.kernels[{index}]", PurePosixPath(kernel.output)
         if output.is_absolute() or ".." in output.parts or not output.name:
-            yield Problem(f"{place}.output", "expected a path in the wheel, like mypkg/kernels.ptx")
+            yield Mistake(f"{place}.output", "expected a path in the wheel, like mypkg/kernels.ptx")
         if str(output) in taken:
-            yield Problem(f"{place}.output", f"an earlier kernel file is also {output}")
+            yield Mistake(f"{place}.output", f"an earlier kernel file is also {output}")
         taken.add(str(output))
         if not kernel.emit and output.suffix[1:] not in CUDA_FILE_KINDS:
-            yield Problem(place, f"emit is missing, and the name {output.name} does not say it")
+            yield Mistake(place, f"emit is missing, and the name {output.name} does not say it")
         yield from _arch_problems(place, kernel)
 
 
@@ -143,7 +143,7 @@ def _lines(text: str) -> dict[str, int]:
     return lines
 
 
-def _refusal(problems: list[Problem], text: str) -> UsageError:
+def _refusal(problems: list[Mistake], text: str) -> UsageError:
     lines, shown = _lines(text), []
     for problem in problems[:_SHOWN]:
         ends = [match.start() for match in re.finditer(r"[.\[]|$", problem.place)]

@@ -48,7 +48,7 @@ _SYNONYMS = {
 
 
 @dataclass(frozen=True)
-class Problem:
+class Mistake:
     """One mistake in the table."""
 
     place: str  # the path to the value, which ends like `extensions[0].sources`
@@ -121,7 +121,7 @@ class Checker:
     """Walks a value and its type together, and collects every mistake in `problems`."""
 
     def __init__(self) -> None:
-        self.problems: list[Problem] = []
+        self.problems: list[Mistake] = []
 
     def check(self, value: Any, expected: types.Type, place: str) -> Any:
         """Check `value`, and return it with a list around each lone item where a list is due."""
@@ -147,7 +147,7 @@ class Checker:
             # For a C++ standard, "c++17" and "gnu++17" are attempts at 17.
             if guess := closest(re.sub(r"^(c|gnu)\+\+", "", value), words):
                 text += f"; did you mean {_as_toml(words[guess])}?"
-        self.problems.append(Problem(place, text))
+        self.problems.append(Mistake(place, text))
 
     def _check_lone_item(self, value: Any, expected: types.VarTupleType, place: str) -> Any:
         """Accept `sources = "a.cu"` for `sources = ["a.cu"]`, where it can mean nothing else."""
@@ -156,7 +156,7 @@ class Checker:
         elif isinstance(value, str) and re.search(r"[\s,;]", value):
             # This may be one path with a space in it, or several items, so do not guess.
             text = f'expected a list, not {_as_toml(value)}; write ["one", "item", "each"]'
-            self.problems.append(Problem(place, text))
+            self.problems.append(Mistake(place, text))
         else:
             return [self.check(value, expected.item_type, f"{place}[0]")]
         return value
@@ -173,10 +173,10 @@ class Checker:
             if guess := closest(key, fields):
                 suggested.add(guess)
                 hint = f"did you mean {guess}?"
-            self.problems.append(Problem(f"{place}.{key}", f"unknown key; {hint}"))
+            self.problems.append(Mistake(f"{place}.{key}", f"unknown key; {hint}"))
         for key, field in fields.items():
             if field.required and key not in value and key not in suggested:
-                self.problems.append(Problem(place, f"{key} is missing"))
+                self.problems.append(Mistake(place, f"{key} is missing"))
         return checked
 
     @staticmethod

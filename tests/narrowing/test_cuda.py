@@ -1,6 +1,11 @@
+"""A CUDA source that includes torch's headers, narrowed for the host and for the device."""
+
+import json
 from pathlib import Path
 
 import pytest
+
+from support import ran
 
 KERNEL = Path(__file__).with_name("kernel.cu")
 BUILD = ("compile", KERNEL, "--binding", "torch", "-o", "kernel.so")
@@ -11,10 +16,12 @@ def test_a_kernel_verifies_loads_and_needs_no_torch_import_to_rebuild(work):
     assert report["sources"][0]["narrowed"]
     assert any("verified" in note and "sm_90 match" in note for note in report["notes"])
     assert work.python("import torch, kernel; print(kernel.scaled.__name__)") == "scaled"
-    again = work.gpubuild(*BUILD, "--arch", "9.0", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    env = {"PYTHONPROFILEIMPORTTIME": "1", "GPUBUILD_REPORT": "again.json"}
+    again = work.gpubuild(*BUILD, "--arch", "9.0", env=env)
+    # Python logs each import as `import time: 12 | 34 | module`.
     imported = {line.rpartition("|")[2].strip() for line in again.stderr.splitlines()}
     assert "gpubuild.pipeline" in imported and "torch" not in imported
-    assert "(0 steps ran" in again.stderr
+    assert ran(json.loads((work.root / "again.json").read_text())) == []
 
 
 @pytest.mark.gpu

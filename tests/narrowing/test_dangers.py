@@ -1,7 +1,7 @@
-"""Code that would still compile, and mean something else, if the wrong header were left out.
+"""Code that would still compile, and mean something else, if the wrong declaration were left out.
 
-Each case is a source of its own, so that one case's names cannot keep a header for another. The
-right values come from all of them in one source, built as written.
+Each case is a source of its own, so that one case's names cannot keep a declaration for another.
+The right values come from all of them in one source, built as written.
 """
 
 import json
@@ -17,6 +17,7 @@ pytestmark = pytest.mark.xdist_group("narrowing dangers")
 
 
 def build_and_call(work, output, *arguments):
+    """Return what each case's function returns, and the report's entry for each source."""
     cache = {"GPUBUILD_CACHE_DIR": work.root / "cache"}
     report = work.build(
         "compile", "--binding", "torch", "-o", output, *arguments, "--", "-O0", env=cache
@@ -35,7 +36,8 @@ def builds(tmp_path_factory):
     work.write("all.cpp", "".join(f'#include "{case}"\n' for case in CASES))
     written, sources = build_and_call(work, "written.so", "all.cpp", "--no-narrow")
     assert not sources["all"]["narrowed"]
-    return written, *build_and_call(work, "narrow.so", *CASES)
+    narrow, sources = build_and_call(work, "narrow.so", *CASES)
+    return written, narrow, sources
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -49,6 +49,7 @@ HEADERS = {
     """,
     "hidden.h": "",
 }
+# Only the standard library calls `push_front` here, so its body is wrongly emptied.
 INSERTS = "[] { at::Queue q; *std::front_inserter(q) = 5; return q.state.sum; }()"
 CLANG = shutil.which("clang++-16") or shutil.which("clang++")
 SITE = {"PYTHONPATH": "site"}
@@ -60,10 +61,12 @@ def tiny(work):
 
 
 def statuses(report):
+    """Return how each compile of m.cpp ended, leaving out those that the cache answered."""
     return [step["status"] for step in ran(report, "compile") if step["source"] == "m.cpp"]
 
 
 def failed_build(tiny, expression, *more):
+    """Return the messages and the `statuses` of a build that must fail."""
     env = {**SITE, "GPUBUILD_REPORT": "failed.json"}
     done = tiny.gpubuild(*arguments(tiny, expression), *more, env=env, status=1)
     return done.stderr, statuses(json.loads((tiny.root / "failed.json").read_text()))
@@ -109,23 +112,24 @@ def test_a_body_that_was_wrongly_thought_unused_comes_back(
     report, source = build(tiny, INSERTS, "--", flags)
     assert source["narrowed"] and statuses(report) == first_time
     assert tiny.call("m.so") == 6
-    # The next edit does not pay twice.
+    # The fallback is remembered, so the next edit is compiled only once.
     assert statuses(build(tiny, f"{INSERTS} + 1", "--", flags)[0]) == ["ran"]
     assert tiny.call("m.so") == 7
 
 
 def test_each_object_is_checked_for_a_trap_that_the_compiler_lets_pass(tiny, monkeypatch):
-    deaf = tiny.write(
-        "deaf-g++",
+    # This compiler ignores the attribute that forbids a call of the trap.
+    lenient = tiny.write(
+        "lenient-g++",
         """\
         #!/bin/sh
         [ -f unit.ii ] && sed -i 's/, error("left out")//' unit.ii
         exec g++ "$@"
         """,
     )
-    deaf.chmod(0o755)
-    monkeypatch.setenv("CXX", str(deaf))
-    arguments(tiny, INSERTS)
+    lenient.chmod(0o755)
+    monkeypatch.setenv("CXX", str(lenient))
+    arguments(tiny, INSERTS)  # This writes m.cpp.
     command = ("compile", "m.cpp", "--binding", "torch", "--emit", "obj", "-o", "m.o")
     assert statuses(tiny.build(*command, env=SITE)) == ["ran", "ran"]
     tiny.run("g++", "-shared", "m.o", "-o", "m.so")

@@ -35,13 +35,13 @@ ROOTS = {
 SOURCE = "#include <torch/extension.h>\n#include <torch/script.h>\n"
 
 
-def torchs_code(text, root):
+def torch_code(text, root):
     """The masked text with blanks for all but torch's headers, so that clang's offsets hold."""
     parts = []
     for piece in PreprocessedText(text).pieces:
         marker = f"{piece.location} {piece.direction}{piece.flags}" if piece.location else ""
-        is_torchs = piece.file.path.startswith(f"{root.resolve()}/")
-        parts += [" " * len(marker), masked(piece.text) if is_torchs else " " * len(piece.text)]
+        is_in_torch = piece.file.path.startswith(f"{root.resolve()}/")
+        parts += [" " * len(marker), masked(piece.text) if is_in_torch else " " * len(piece.text)]
     return "".join(parts)
 
 
@@ -52,11 +52,11 @@ def declaration_at(declarations, offset):
 
 
 def disagreement(ours, theirs, index):
-    """How the narrower could wrongly leave this out, if it could."""
+    """Return what clang found that could make the narrower wrongly leave this out, or None."""
     if ours.kind == kinds.UNKNOWN:
         return None  # it always stays
     if ours.kind == kinds.USING_DECLARATION and ours.parent and not is_used_by_name_only(ours):
-        return None  # clang calls inherited constructors by the name of the heir
+        return None  # clang calls inherited constructors by the name of the derived class
     name = theirs["name"].partition("<")[0]
     name = name.removeprefix("~") if name else "".join(re.findall(r"for (\w+)>", theirs["name"]))
     if re.match(r"operator\b", name):
@@ -80,9 +80,9 @@ def disagreement(ours, theirs, index):
         if theirs["is_virtual"] and not ours.parent.rest.strip():
             return "is virtual"
     if ours.parent and theirs["converts"] and not has_converting_constructor(ours.parent):
-        # Of constructors that take no argument or several, an operand can use none.
-        listed = ours.parameters.count(",") + bool(ours.parameters.strip())
-        if listed == 1 and ours.parent.name not in ours.parameters:
+        # Only a constructor of one argument can convert an operand.
+        has_one_parameter = ours.parameters.strip() and "," not in ours.parameters
+        if has_one_parameter and ours.parent.name not in ours.parameters:
             return "converts to its class"
     if theirs["is_mutable_global"] and not has_effect_if_unused(ours, index):
         return None if ours.specifiers & {"inline", "constexpr"} else "defines an object"
@@ -99,7 +99,7 @@ def test_the_index_agrees_with_clang(work, torch):
     dump = work.run(
         CLANG / "python", Path(__file__).with_name("clang_ast.py"), "a.ii", "-std=c++20"
     )
-    code = torchs_code(read_text(str(work.root / "a.ii")), root)
+    code = torch_code(read_text(str(work.root / "a.ii")), root)
     index = DeclarationIndex(code)
     in_torch = [each for each in json.loads(dump.stdout) if code[each["offset"]] != " "]
     pairs = [(declaration_at(index.declarations, each["offset"]), each) for each in in_torch]
@@ -108,7 +108,7 @@ def test_the_index_agrees_with_clang(work, torch):
         for ours, theirs in pairs
         if (how := disagreement(ours, theirs, index))
     ]
-    unknown = sum(ours.kind == kinds.UNKNOWN for ours, _ in pairs)
+    unknown = len([ours for ours, _ in pairs if ours.kind == kinds.UNKNOWN])
     print(f"{torch}: {len(pairs)} declarations, {unknown} not read, {len(wrong)} misread")
     assert not wrong, "\n".join(wrong[:40])
     assert len(pairs) > 30_000 and unknown < len(pairs) / 100

@@ -1,4 +1,4 @@
-"""What a statement declares, what it needs, and whether it acts by being there."""
+"""What a statement declares, which classes it requires, and whether it matters if unused."""
 
 import pytest
 
@@ -24,6 +24,7 @@ TYPES = """
 
 
 def last(code):
+    """Return the last declaration of the code, and the index. The code can use `TYPES`."""
     index = DeclarationIndex(masked(TYPES + code))
     return index.declarations[-1], index
 
@@ -93,7 +94,7 @@ def test_the_namespaces_that_code_has_to_spell(code, namespace):
 
 
 @pytest.mark.parametrize(
-    ("code", "needed"),
+    ("code", "required"),
     [
         ("ostream& operator<<(ostream& s, at::Kind kind);", "Kind"),
         ("ostream& operator<<(ostream& Plain, int Kind);", ""),
@@ -117,12 +118,12 @@ def test_the_namespaces_that_code_has_to_spell(code, namespace):
         ("extern template class at::Box<at::Kind>;", "Kind"),
     ],
 )
-def test_needed_classes(code, needed):
-    assert required_classes(*last(code)) == set(needed.split())
+def test_required_classes(code, required):
+    assert required_classes(*last(code)) == set(required.split())
 
 
 @pytest.mark.parametrize(
-    ("code", "acts"),
+    ("code", "has_effect"),
     [
         ("inline int f() { return 1; }", False),
         ("int f() { return 1; }", True),
@@ -147,8 +148,8 @@ def test_needed_classes(code, needed):
         ("extern template class at::Box<int>;", False),
     ],
 )
-def test_what_acts_by_being_there(code, acts):
-    assert has_effect_if_unused(*last(code)) is acts
+def test_what_has_an_effect_if_unused(code, has_effect):
+    assert has_effect_if_unused(*last(code)) is has_effect
 
 
 @pytest.mark.parametrize(

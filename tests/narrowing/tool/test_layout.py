@@ -15,7 +15,7 @@ def root(work):
     return work.root / "site/torch/include"
 
 
-def test_the_installed_torch_keeps_to_them():
+def test_the_installed_torch_keeps_to_the_assumptions():
     layout = examine(str(metadata.distribution("torch").locate_file("torch/include")), False)
     assert layout.problem == layout.operators_problem == ""
     assert {"empty", "empty_symint", "empty_out"} <= set(layout.operators["empty"].split())
@@ -53,7 +53,7 @@ def test_headers_that_lead_to_a_kernel_are_found(work, root):
     assert found == ["ATen/a.cuh", "ATen/b.h", "c10/c.h", "c10/d.h"]
 
 
-def test_in_a_shared_folder_only_torchs_own_are_its(root):
+def test_other_headers_count_as_torchs_only_if_its_folder_is_not_shared(root):
     for is_shared, other in ((True, None), (False, "zlib.h")):
         layout = examine(str(root), is_shared)
         assert layout.name_of(f"{root}/ATen/Functions.h") == "ATen/Functions.h"

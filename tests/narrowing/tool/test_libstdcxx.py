@@ -1,4 +1,4 @@
-"""Parts of libstdc++ go when nothing names them. A stand-in for torch includes them all."""
+"""Components of libstdc++ go when nothing names them. A stand-in for torch includes them all."""
 
 import os
 import subprocess
@@ -34,16 +34,16 @@ USES = {
 COMPILER = [os.environ.get("CXX", "g++"), "-std=c++20"]
 
 
-def narrowed(folder, torchs, users, first=""):
-    """The text with its spaces squeezed, once it is known to compile."""
+def narrowed(folder, torch_code, user_code, first=""):
+    """Narrow a source, check that it compiles, and return it with single spaces between words."""
     root = folder / "torch"
     root.mkdir()
     (root / "unused.h").write_text("namespace at { struct Unused {}; }\n")
     includes = "".join(f"#include <{name}>\n" for name in [*USES, "ostream", "unused.h"])
     (root / "all.h").write_text(
-        f"{includes}namespace at {{ struct Used {{}}; namespace {{ {torchs} }} }}\n"
+        f"{includes}namespace at {{ struct Used {{}}; namespace {{ {torch_code} }} }}\n"
     )
-    (folder / "a.cpp").write_text(f"{first}\n#include <all.h>\nat::Used used;\n{users}\n")
+    (folder / "a.cpp").write_text(f"{first}\n#include <all.h>\nat::Used used;\n{user_code}\n")
     text = subprocess.check_output([*COMPILER, f"-I{root}", "-E", folder / "a.cpp"], text=True)
     with Store.temporary() as store:
         compiler = probe_host(COMPILER[:1], Environment.current(), store)

@@ -93,6 +93,7 @@ COMPILER = os.environ.get("CXX", "g++")
 
 
 def narrowed(work, source, *flags):
+    """Return the preprocessed source as written, and narrowed."""
     work.write("include/torch/extension.h", HEADERS)
     work.write("a.cpp", "#include <torch/extension.h>\n" + source)
     text = work.run(COMPILER, "-Iinclude", *flags, "-E", work.root / "a.cpp").stdout
@@ -127,7 +128,6 @@ def test_what_nothing_spells_goes_and_the_rest_keeps_its_lines(work):
     assert [each for each in gone if each in text] == []
     # Every `ones` in a namespace that can be looked into stays, called or not.
     assert text.count("inline int ones()") == 2 and "virtual int first()" in text
-    assert (
-        text.splitlines().index("struct Tensor {")
-        == written.splitlines().index("struct Tensor {") + 1
-    )
+    # The one added line is the declaration of the trap, which comes before all the headers.
+    narrow_line = text.splitlines().index("struct Tensor {")
+    assert narrow_line == written.splitlines().index("struct Tensor {") + 1

@@ -194,6 +194,7 @@ def assembly(compiler, source, *more):
 
 
 def both(compiler, program, *fillings):
+    """Return the assembly of the program with each of the fillings in place of its `@`."""
     return [assembly(compiler, program.replace("@", filling)) for filling in fillings]
 
 

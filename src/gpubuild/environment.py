@@ -21,6 +21,8 @@ from gpubuild.errors import UsageError
 
 @dataclass(frozen=True, eq=False)
 class Environment:
+    """A snapshot of the variables that records the name of each one that is asked for."""
+
     _variables: Mapping[str, str] = field(repr=False)  # any of them may hold a secret
     cwd: Path
     # Every copy that is derived from this one adds to the same record.

@@ -17,17 +17,23 @@ class Decision:
 
 @dataclass(frozen=True)
 class Note:
+    """Something that the user should know, and that does not stop the build."""
+
     text: str
     warning: bool = False
 
 
 @dataclass(frozen=True)
 class Planned:
+    """An attempt at the build begins. A file that changes meanwhile causes another."""
+
     sources: int
 
 
 @dataclass(frozen=True)
 class StepStarted:
+    """A step missed the cache and has begun to run."""
+
     id: int
     tool: str
     source: str | None
@@ -36,6 +42,8 @@ class StepStarted:
 
 @dataclass(frozen=True)
 class StepFinished:
+    """A step has ended, or was found in the cache. The report keeps every field."""
+
     id: int
     tool: str
     source: str | None
@@ -57,6 +65,8 @@ class StepFinished:
 
 @dataclass(frozen=True)
 class SourceFinished:
+    """A source is compiled. It finishes again if its extension is built again as written."""
+
     path: str
     extension: str
     narrowed: bool
@@ -66,6 +76,8 @@ class SourceFinished:
 
 @dataclass(frozen=True)
 class Finished:
+    """Every output is in its place."""
+
     outputs: tuple[str, ...]
     seconds: float
 

@@ -29,6 +29,8 @@ class Origin(enum.Enum):
 
 @dataclass(frozen=True)
 class Targets:
+    """The GPU code that a plan makes, and who asked for it."""
+
     codes: tuple[str, ...]  # such as sm_90, compute_90, gfx942 or spir64
     origin: Origin
     reason: str  # the origin in words, for display only

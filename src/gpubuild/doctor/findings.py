@@ -14,12 +14,16 @@ VERSION = 1  # of the JSON of both commands
 
 @dataclass(frozen=True)
 class Problem:
+    """Something that will make a build or a load fail, and how to mend it."""
+
     cause: str
     fix: str | None = None
 
 
 @dataclass(frozen=True)
 class ToolkitEntry:
+    """One row of doctor's list of toolkits."""
+
     backend: str
     name: str
     path: str
@@ -39,7 +43,7 @@ class Trial:
 
 @dataclass
 class Findings:
-    """Its fields are the keys of `doctor --json`."""
+    """All that `doctor` found. Its fields are the keys of `doctor --json`."""
 
     gpubuild: str
     system: dict[str, Any]

@@ -30,7 +30,7 @@ _GUARDED = binary_name("", ".")  # in the name of a binary whose guard imports t
 
 @dataclass
 class Inspection:
-    """Its fields are the keys of `inspect --json`."""
+    """All that `inspect` found in one file. Its fields are the keys of `inspect --json`."""
 
     file: str
     kind: str
@@ -89,7 +89,7 @@ def _check_loading(
 
 
 def _cuda_release(binary: Binary) -> tuple[int, ...]:
-    """From the stamp. Otherwise the runtime gives the major version, and PTX may give the minor."""
+    """The CUDA release that compiled it. With no stamp, its runtime and its PTX give hints."""
     stamped = re.search(
         r"CUDA ([0-9]{1,3})\.([0-9]{1,3})", str((binary.stamp or {}).get("toolkit"))
     )

@@ -36,6 +36,8 @@ def _expanded(folders: Iterable[str], path: str) -> list[str]:
 
 
 class Loader:
+    """Resolves libraries and symbols by reading files, in the order of glibc's ld.so."""
+
     def __init__(self, machine: Machine, unpacked: Mapping[str, Path]) -> None:
         """`unpacked` holds the files of a wheel, by the paths that they will have."""
         self._machine = machine

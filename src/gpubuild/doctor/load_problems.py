@@ -41,7 +41,7 @@ def python_problems(binary: Binary, machine: Machine) -> Iterator[Problem]:
 
 
 def torch_problems(binary: Binary, machine: Machine) -> Iterator[Problem]:
-    """Another release's classes may differ in layout even where every symbol is found."""
+    """Refuse another release of torch, whose classes may differ even if every symbol is found."""
     stamp, torch = binary.stamp or {}, machine.torch
     stable = stamp.get("torch_stable_abi")
     built = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", str(stable or stamp.get("torch")))

@@ -20,6 +20,8 @@ _FIRST_DRIVERS = {11: 450, 12: 525, 13: 580}
 
 @dataclass
 class Prospect:
+    """Whether a file's kernels would run here, with the reasons."""
+
     runs: bool | None = None  # None where there is no GPU to compare with
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -89,7 +91,7 @@ def _on_amd(codes: Iterable[str], environment: Environment, out: Prospect) -> No
 
 
 def prospect(image_sets: Sequence[ImageSet], cuda: tuple[int, ...], machine: Machine) -> Prospect:
-    """`cuda` is as much as is known of the release that compiled the code."""
+    """Compare device code with the visible GPUs. `cuda` is what is known of its CUDA release."""
     out = Prospect()
     codes = {image.code for image_set in image_sets for image in image_set}
     if amd := [code for code in codes if code.startswith("gfx")]:

@@ -35,6 +35,8 @@ class Execution:
 
 @dataclass(frozen=True)
 class LocalExecutor:
+    """Runs a step under its lock, and saves the result if no input changed meanwhile."""
+
     store: Store
     files: Files
     cache: StepCache

@@ -34,6 +34,8 @@ T = TypeVar("T")
 
 
 class StepFailed(Exception):
+    """A step's command failed. Callers may catch it and try another way."""
+
     def __init__(self, step: Step, outcome: Outcome) -> None:
         super().__init__(f"{step.tool} failed with status {outcome.status}")
         self.step = step
@@ -123,6 +125,7 @@ class Engine:
         return time.monotonic() - self._epoch
 
     async def _obtain(self, step: Step, key: Key, record: StepFinished) -> Result:
+        """Get what the local cache lacks, from the shared cache, a worker or a run here."""
         twin = key.digest in self._in_flight
         shared = self._shared if step.self_contained and step.cacheable else None
         async with self._in_flight[key.digest]:
@@ -157,7 +160,7 @@ class Engine:
     async def _send(
         self, step: Step, key: Key, record: StepFinished
     ) -> tuple[Result, float] | None:
-        """None also if it failed there: only a run here tells a bad source from a bad worker."""
+        """Run a step on the cluster. If that fails it runs here, as the worker may be at fault."""
         if not (self._cluster and step.self_contained):
             return None
         started = sent = None
@@ -189,6 +192,7 @@ class Engine:
         return result, bundle.seconds
 
     async def _run_here(self, step: Step, key: Key, record: StepFinished) -> tuple[Result, float]:
+        """Run a step on this machine, and once more alone if it ran out of memory."""
         try:
             return await self._admit(step, key, record, self._cache.memory_mb(step))
         except StepFailed as failure:
@@ -201,6 +205,7 @@ class Engine:
     async def _admit(
         self, step: Step, key: Key, record: StepFinished, memory_mb: int
     ) -> tuple[Result, float]:
+        """Wait for a core and this much memory, and then run the step in a thread."""
         async with self._scheduler.slot(step.priority, memory_mb):
             self._listener(StepStarted(record.id, step.tool, step.source, step.arch))
             record = replace(record, started=self._now())

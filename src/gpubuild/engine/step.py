@@ -87,6 +87,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Result:
+    """The outputs of a step by name, and what its commands printed."""
+
     outputs: Mapping[str, Blob]
     log: str = ""
     cached: bool = False

@@ -31,7 +31,7 @@ _KNOWN = (*_PIP_WITH_VALUE, *_UV_WITH_VALUE, *_REQUIREMENT_FILES, *_SWITCHES)
 
 
 def _full_name(typed: str) -> str:
-    """pip accepts the start of a long option, such as `--extra-index`. `--extra` is uv's own."""
+    """Complete a long option as pip does, as for `--extra-index`. `--extra` is uv's own."""
     if typed in _KNOWN or typed == "--extra" or not typed.startswith("--"):
         return typed
     longer = [name for name in (*_PIP_WITH_VALUE, *_PIP_SWITCHES) if name.startswith(typed)]

@@ -37,6 +37,8 @@ def _version(python: Python, name: str) -> str | None:
 
 @dataclass(frozen=True)
 class Installer:
+    """pip or uv, with the start of the command that installs for `python`."""
+
     python: Python
     name: str
     command: tuple[str, ...]
@@ -60,7 +62,7 @@ class Installer:
         return [*([again] if present else []), [*common, *packages, *options]]
 
     def _is_installed(self, package: str) -> bool:
-        """An installer skips a name that is there already, though it may be for an older torch."""
+        """Whether an installer would skip this name, though it may be for an older torch."""
         try:
             name = Requirement(package).name
         except InvalidRequirement:
@@ -69,6 +71,7 @@ class Installer:
 
 
 def _without_targets(options: Sequence[str]) -> list[str]:
+    """The options less those that name something to install, with their values."""
     targets = ("-r", "--requirement", "-e", "--editable")
     pairs = zip(["", *options], options, strict=False)
     return [w for before, w in pairs if before not in targets and w.split("=")[0] not in targets]

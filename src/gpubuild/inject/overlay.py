@@ -60,6 +60,7 @@ def fetched_folder(env: Mapping[str, str]) -> Path:
 
 
 def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list[str]]:
+    """The messages that children relay, as they arrive, until the process has ended."""
     pending = ""
     while True:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -71,7 +72,7 @@ def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list
 
 
 def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
-    """Its exit status, and whether it built anything through gpubuild."""
+    """Run a command, and give its exit status and whether it built anything through gpubuild."""
     used, error = False, None
     with open(env[FILE_VARIABLE], "w+", encoding="ascii") as relayed:
         try:

@@ -84,7 +84,7 @@ def _quiet_when_cached(options: Options) -> Iterator[Listener]:
 
 
 def _root_and_sources(request: Request) -> tuple[Path, tuple[Source, ...]]:
-    """Keys hold paths as seen from the root, so the working folder must not be it."""
+    """The sources and their root. Keys hold paths from it, so it is not the working folder."""
     if not request.texts:
         return Path(request.files[0].path).parent, request.files
     files = {name: text.encode(errors="surrogateescape") for name, text in request.texts.items()}

@@ -21,6 +21,8 @@ from gpubuild.jit.request import Request
 
 @dataclass(frozen=True)
 class _Version:
+    """One build of a module that this process has loaded."""
+
     path: Path
     registrations: Registrations
     opened: dict[bool, Any] = field(default_factory=dict)  # by whether a module was asked for
@@ -58,6 +60,7 @@ def _open(name: str, path: Path, as_module: bool) -> Any:
 
 
 def _new_version(request: Request, path: Path) -> _Version:
+    """Prepare a library so that it shares no state with older versions in this process."""
     older = [version.registrations for version in _versions[request.name].values()]
     data = path.read_bytes()
     own = Registrations.of(data)

@@ -44,6 +44,8 @@ def remember(request: Request, built: Built, root: Path, library: Path, started_
 
 
 def find_prebuilt(request: Request) -> Path:
+    """The library that an earlier call built, if its sources are unchanged or absent."""
+
     def refusal(problem: str) -> BuildError:
         return BuildError(
             f"{FORBID_VARIABLE} forbids compiling {request.name}, and {problem}",

@@ -16,6 +16,8 @@ StrPath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Request:
+    """What to build for one call. `jit.key` says which fields name a library built ahead."""
+
     environment: Environment
     name: str
     binding: str

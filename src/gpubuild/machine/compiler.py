@@ -36,6 +36,8 @@ _COMPILER_PROPER = re.compile(
 
 @dataclass(frozen=True)
 class HostCompiler:
+    """A gcc or clang, as it described itself."""
+
     program: Program
     flags: tuple[str, ...]  # the words after the program in CXX
     family: str  # gcc or clang

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Machine:
+    """The Python, torch, compilers and GPUs that a build sees in one environment."""
+
     def __init__(self, environment: Environment, store: Store, python: str | None = None) -> None:
         """`python` is the interpreter to build for. `store` keeps the digests of large tools."""
         self.environment = environment

@@ -12,6 +12,8 @@ from gpubuild.environment import Environment
 
 @dataclass(frozen=True)
 class Device:
+    """One GPU. Its capability is a number such as 86 for 8.6."""
+
     name: str
     uuid: str
     capability: int
@@ -19,6 +21,8 @@ class Device:
 
 @dataclass(frozen=True)
 class Driver:
+    """NVIDIA's driver and all its GPUs, including those that a variable hides."""
+
     version: str
     cuda: tuple[int, int]  # the newest release that it supports
     devices: tuple[Device, ...]

@@ -45,6 +45,8 @@ def _first(entries: Iterable[str], name: str, holding: str) -> Path | None:
 
 @dataclass(frozen=True)
 class Python:
+    """An interpreter to build for, which need not be the one that runs gpubuild."""
+
     executable: str
     version: tuple[int, int]
     include_dirs: tuple[str, ...]

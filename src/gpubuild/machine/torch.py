@@ -19,6 +19,13 @@ _API_HEADERS = "torch/csrc/api/include"
 _BUILDER = "utils/cpp_extension.py"
 # The mangled name of torchCheckFail(..., const std::string&) under libstdc++'s old ABI.
 _OLD_ABI_SYMBOL = re.compile(rb"torchCheckFail\w*RKSs")
+_ASSIGNMENT = re.compile(
+    r"""
+    ^(\w+) (?: :[^=\n]+ )?       # cuda: Optional[str]
+    \ *=\ * ['"]([^'"]+)['"]     #  = '13.0'
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
 _PYBIND11_INTERNALS = re.compile(
     rb"""__pybind11_internals_v[0-9]+   # as in __pybind11_internals_v4_gcc_libstdcpp_cxxabi1011__
     (?P<COMPILER_TYPE>_[a-z]+) (?P<STDLIB>_lib[a-z]+) (?P<BUILD_ABI>_cxxabi[0-9]+)""",
@@ -28,6 +35,8 @@ _PYBIND11_INTERNALS = re.compile(
 
 @dataclass(frozen=True)
 class Torch:
+    """An installed torch. `cuda`, `hip` and `xpu` are the releases that it was built with."""
+
     root: Path  # holds lib/
     version: str
     cuda: str | None
@@ -42,7 +51,7 @@ class Torch:
 
     @cached_property
     def include_dirs(self) -> tuple[str, ...]:
-        """The first holds ATen/, c10/ and torch/. Under conda it holds other libraries too."""
+        """torch's include folders. The first holds ATen/, and under conda other libraries too."""
         own = self.root / "include"
         # conda-forge moves them out of PREFIX/lib/python3.X/site-packages, and may leave links.
         for prefix in self.root.parents[3:4]:
@@ -82,7 +91,7 @@ class Torch:
 
     @cached_property
     def pybind11_macros(self) -> tuple[str, ...]:
-        """Up to 2.8, a module sees the types that torch binds only if it has torch's values."""
+        """The macros without which, up to 2.8, a module does not see the types that torch binds."""
         if self.release >= (2, 9):
             return ()
         parts = self._search_library("torch_python", _PYBIND11_INTERNALS) or {}
@@ -153,7 +162,7 @@ def find_torch(python: Python) -> Torch | None:
     if root is None:
         return None
     text = _text(root / "version.py") or _text((checkout or root) / "version.py")
-    values = dict(re.findall(r"(?m)^(\w+)(?::[^=\n]+)? *= *['\"]([^'\"]+)['\"]", text))
+    values = dict(_ASSIGNMENT.findall(text))
     if "__version__" not in values:
         return None
     cuda, hip, xpu = map(values.get, ("cuda", "hip", "xpu"))

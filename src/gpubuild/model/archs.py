@@ -36,11 +36,32 @@ _GENERATIONS = {
 # Keywords carry PTX anyway, so a `+PTX` after one changes nothing.
 _NAMES = _GENERATIONS | {word: word for word in KEYWORDS} | {"auto": "native"}
 _NVIDIA = re.compile(
-    r"(?P<prefix>sm_?|compute_?)?(?P<major>[3-9]|[12][0-9])\.?(?P<minor>[0-9])(?P<suffix>[af]?)"
-    r"(?P<kind>\+ptx|-real|-virtual)?"
+    r"""
+    (?P<prefix> sm_? | compute_? )?
+    (?P<major> [3-9] | [12][0-9] ) \.? (?P<minor> [0-9] )    # 8.6, 86, sm_120
+    (?P<suffix> [af]? )                                      # 9.0a, 100f
+    (?P<kind> \+ptx | -real | -virtual )?                    # torch's 8.6+PTX, CMake's 86-real
+    """,
+    re.VERBOSE,
 )
-_AMD = re.compile(r"gfx(?:[0-9]{1,2}[0-9][0-9a-f]|[0-9-]+-generic)(?::(?:xnack|sramecc)[+-])*")
-_INTEL = re.compile(r"(?:pvc|bmg|dg[12]|acm|ats|mtl|arl|lnl|ptl|tgl|adl|rpl|wcl|xe)[a-z0-9_-]*")
+_AMD = re.compile(
+    r"""
+    gfx (?: [0-9]{1,2} [0-9] [0-9a-f]       # gfx90a, gfx1100
+          | [0-9-]+ -generic )              # gfx10-3-generic
+    (?: : (?:xnack|sramecc) [+-] )*         # gfx942:sramecc+:xnack-
+    """,
+    re.VERBOSE,
+)
+_INTEL = re.compile(
+    r"""
+    (?: pvc | bmg | dg[12] | acm | ats | mtl | arl | lnl | ptl | tgl | adl | rpl | wcl | xe )
+    [a-z0-9_-]*    # pvc, bmg-g21, xe2-hpg
+    """,
+    re.VERBOSE,
+)
+# What separates the items of a list as people paste it: from a shell, from CMake, from Python, or
+# from a page with curly quotes, an ideographic comma, a zero-width space or a byte order mark.
+_SEPARATORS = " ;,\"'\\[]\u2018\u2019\u201c\u201d\u3001\u200b\ufeff"
 
 
 @dataclass(frozen=True)
@@ -93,7 +114,7 @@ def _tokens(text: str) -> list[str]:
     # NFKC turns full-width digits and separators into ASCII.
     plain = " ".join(unicodedata.normalize("NFKC", text).split())
     plain = re.sub(r"(?i) ?\+ ?(ptx)", r"+\1", plain)
-    return re.findall(r"[^ ;,\"'\\\[\]\u2018\u2019\u201c\u201d\u3001\u200b\ufeff]+", plain)
+    return re.findall(f"[^{re.escape(_SEPARATORS)}]+", plain)
 
 
 def parse_archs(text: str, origin: str, *, as_cmake: bool = False) -> Archs:

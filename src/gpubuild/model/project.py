@@ -39,6 +39,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Source:
+    """One file to compile, with the settings that it does not share with its extension."""
+
     path: str
     flags: tuple[str, ...] = ()  # raw, for whichever compiler takes this file
     archs: str | None = None
@@ -62,7 +64,7 @@ class Source:
 
 
 def for_backend(sources: Sequence[Source], backend: str | None) -> tuple[Source, ...]:
-    """SYCL is often kept in `.cpp` files, so with no other device code they are taken for it."""
+    """Take `.cpp` files for SYCL if that is the back end and no source is device code."""
     if backend != "sycl" or any(source.backend for source in sources):
         return tuple(sources)
     return tuple(replace(s, compile_as="sycl") if s.language == "c++" else s for s in sources)
@@ -133,6 +135,8 @@ class Extension:
 
 @dataclass(frozen=True)
 class Project:
+    """The extensions that are planned together. Every front door makes one."""
+
     root: Path
     extensions: tuple[Extension, ...]
     backend: Choice | None = None  # when the front door had to choose already

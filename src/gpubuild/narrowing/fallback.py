@@ -31,6 +31,8 @@ class SourceOutcome:
 
 @dataclass(frozen=True)
 class _Failure:
+    """An attempt with narrow headers that failed, and was not the user's mistake."""
+
     reason: str
     needs_a_body: bool = False  # only then can another attempt with narrow headers do better
 

@@ -33,6 +33,8 @@ _ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Built:
+    """An output that is in its place."""
+
     plan: Plan
     digest: str  # of the file at `plan.extension.output`
     # Its sources, headers and response files, if the caller asked or if it is a kernel file.

@@ -15,6 +15,8 @@ from gpubuild.pipeline.stamping import stamp_units
 
 
 class ExtensionBuild:
+    """One attempt at one plan."""
+
     def __init__(self, plan: Plan, engine: Engine, listener: Listener) -> None:
         self.plan = plan
         self._engine = engine

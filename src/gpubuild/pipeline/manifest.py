@@ -20,6 +20,8 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of the file. Its fields are the JSON's keys, which docs/kernels.md lists."""
+
     kind: str
     available: bool
     reason: str | None = None

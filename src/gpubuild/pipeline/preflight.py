@@ -81,6 +81,7 @@ def _missing_libraries(plan: Plan) -> Iterator[str]:
         with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
             argv = [compiler.program.path, "-shared", *raw, f"-l{name}", "-o", f"{scratch}/probe"]
             said = ask(argv, plan.context.environment, root).stderr
+        # GNU ld says "cannot find -lfoo: No such file", and lld "unable to find library -lfoo".
         if re.search(rf"(cannot find|unable to find library) -l{re.escape(name)}(?![\w.+-])", said):
             yield name
 

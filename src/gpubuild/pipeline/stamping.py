@@ -19,7 +19,7 @@ _MAX_FLAGS = 500
 
 
 def _without_paths(words: Sequence[str]) -> list[str]:
-    """Paths would make the builds of two machines differ, and would ship in the wheel."""
+    """Drop each flag with a path. It would ship in the wheel, and differ between machines."""
     kept: list[str] = []
     for before, word in itertools.pairwise(["", *words]):
         if "/" in word or (before in _NAMES_A_FILE and not word.startswith("-")):

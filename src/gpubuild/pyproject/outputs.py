@@ -34,6 +34,8 @@ def is_generated(table: Table, path: str, data: bytes) -> bool:
 
 @dataclass(frozen=True)
 class Destination:
+    """Decides each output's path, and writes the import guard beside a binary."""
+
     tree: Tree
     python: Python
     staging: Path | None  # None means in place

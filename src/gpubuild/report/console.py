@@ -23,6 +23,8 @@ def describe(step: events.StepStarted | events.StepFinished) -> str:
 
 
 class _Reporter:
+    """Turns events into lines. A source that came wholly from the cache gets none."""
+
     def __init__(self, options: Options, write: Callable[[str], None]) -> None:
         self._options = options
         self._write = write

@@ -22,6 +22,8 @@ REPORT_VERSION = 1
 
 
 class Journal:
+    """A listener that keeps each event and passes it on."""
+
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._start = time.monotonic()
@@ -36,7 +38,7 @@ class Journal:
         self._listener(event)
 
     def _placed(self, step: StepFinished) -> StepFinished:
-        """Each attempt at a build counts its steps and its time from zero."""
+        """Continue the ids and the clock of earlier attempts, as each one counts from zero."""
         self._next_id = max(self._next_id, self._first_id + step.id + 1)
         return replace(
             step,

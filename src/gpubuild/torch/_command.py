@@ -31,11 +31,11 @@ _GENERATED_SOURCES = (".pyx", ".py", ".i")
 
 
 class BuildFailed(CompileError, RuntimeError):  # type: ignore[misc, valid-type, unused-ignore]
-    """setuptools reports the first kind without a traceback, and torch raises the second."""
+    """setuptools shows a CompileError with no traceback, and torch raises RuntimeError."""
 
 
 def _spare_the_traceback() -> None:
-    """For scripts that run the command by hand, outside setuptools' own handler."""
+    """Show a failed build as one message, even if a script runs the command by hand."""
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

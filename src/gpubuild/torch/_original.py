@@ -11,7 +11,7 @@ from types import ModuleType
 
 @functools.cache
 def original_module() -> ModuleType:
-    """Loaded under another name, since under `gpubuild run` its own name leads back to us."""
+    """Load torch's module under another name. Under `gpubuild run` its own leads back to us."""
     folder = Path(importlib.import_module("torch.utils").__path__[0])
     name = "torch.utils._original_cpp_extension"
     spec = importlib.util.spec_from_file_location(name, folder / "cpp_extension.py")

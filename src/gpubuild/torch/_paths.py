@@ -58,7 +58,7 @@ def _cuda_home() -> str | None:
 
 
 def host_compiler_flags(nvcc_flags: Sequence[str]) -> tuple[str, ...]:
-    """torch gives nvcc the compiler in CC, unless the flags name one."""
+    """The flags by which torch gives nvcc the compiler in CC, unless the script names one."""
     named = any(flag.startswith(("-ccbin", "--compiler-bindir")) for flag in nvcc_flags)
     command = without_launcher(script_environment().command("CC"))
     return ("-ccbin", command[0]) if command and not named else ()

@@ -23,6 +23,7 @@ _Result = TypeVar("_Result")
 def _torchs_parameters(name: str) -> list[str]:
     torch = find_torch(find_python(script_environment()))
     # Parsing the whole module would take longer than a cached load.
+    # This matches from `def load(name,` to `keep_intermediates=True) -> ModuleType:`.
     head = torch and re.search(rf"(?ms)^def {name}\(.*?\)( -> [^\n]+)?:$", torch.builder_source)
     if not head:
         return []

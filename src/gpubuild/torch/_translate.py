@@ -43,7 +43,7 @@ def _untouched_compiler() -> Any:
 
 
 def _inherited_debug_flags(untouched: Any, environment: Environment) -> Counter[str]:
-    """What Python's own build left in its flags. It doubles the time, and nobody asked for it."""
+    """The -g flags that are left over from Python's own build. They double the time."""
     commands = map(environment.command, ("CC", "CFLAGS", "CPPFLAGS"))
     asked = Counter(flag for command in commands for flag in command)
     flags = _split(untouched, "compiler_so")[1]

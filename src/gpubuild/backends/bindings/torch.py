@@ -44,7 +44,7 @@ def hipified_flags(flags: Sequence[str]) -> tuple[str, ...]:
 
 
 def libraries(torch: Torch, backend: str, limited_api: bool) -> list[str]:
-    """A CPU build of torch lacks the device libraries, and code that does not call them works."""
+    """torch's libraries to link. A CPU build lacks those for devices, which not all code needs."""
     device = [
         name
         for name in _DEVICE_LIBRARIES.get(backend, ())

@@ -50,5 +50,6 @@ def nvcc_options(
 
 
 def is_relocatable(options: list[Option]) -> bool:
+    """Whether the device code will need a device link before it can be loaded."""
     by_action = Option("-dc") in options
     return by_action or lto.has_switch(options) or values(options, "-rdc")[-1:] == ["true"]

@@ -58,7 +58,7 @@ class ToolCommand:
 
 @dataclass
 class DevicePass:
-    """All that comes of one virtual architecture."""
+    """The commands that make the device code of one virtual architecture."""
 
     preprocess: tuple[str, ...]
     cicc: ToolCommand
@@ -149,7 +149,7 @@ def _host_flags(words: list[str]) -> tuple[str, ...]:
 
 
 def read_recipe(listing: Listing, store: Store) -> Recipe:
-    """Steps are told apart by program and option, since their order differs between releases."""
+    """Sort a dry run's commands by program and option, as their order differs between releases."""
     preprocessed: dict[str, tuple[str, ...]] = {}
     compiles = []
     tools: dict[str, list[ToolCommand]] = {name: [] for name in _DEVICE_TOOLS}

@@ -31,6 +31,8 @@ Pair = tuple[str, str]  # a virtual architecture and the code made from it, as (
 
 @dataclass(frozen=True)
 class CudaTargets:
+    """The targets of a CUDA source, in the form that nvcc's -gencode options need."""
+
     pairs: tuple[Pair, ...]
     origin: Origin
     reason: str
@@ -91,6 +93,7 @@ def _unsupported(toolkit: CudaToolkit, archs: Sequence[str], origin: str) -> Usa
 
 
 def _covers(sass: Sequence[int], gpu: int, toolkit: CudaToolkit) -> bool:
+    """Whether machine code for one of the capabilities in `sass` runs on this GPU."""
     return any(runs_on(f"sm_{number}", gpu, toolkit.version) for number in sass)
 
 
@@ -104,6 +107,7 @@ def _fewest_covering(gpus: Sequence[int], toolkit: CudaToolkit) -> list[int]:
 
 
 def _common_gpus(toolkit: CudaToolkit) -> list[int]:
+    """The capabilities that a portable build serves. Jetson's exist only beside ARM processors."""
     on_arm = platform.machine() in ("aarch64", "arm64")
     return [n for n in toolkit.capabilities if n >= 70 and (on_arm or n not in _ARM_ONLY)]
 

@@ -46,6 +46,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class CudaToolkit:
+    """One installation of nvcc, with its parts where nvcc itself says that they are."""
+
     nvcc: str
     root: Path
     version: tuple[int, int]
@@ -140,7 +142,7 @@ def install_hint(cuda: str | None) -> str:
 
 
 def _nvcc_in(home: str) -> str:
-    """People also set CUDA_HOME to the `bin` folder, or to nvcc itself."""
+    """The nvcc of a CUDA_HOME, which people also set to the `bin` folder or to nvcc itself."""
     usual = os.path.join(home, "bin/nvcc")
     return next(filter(os.path.isfile, (usual, os.path.join(home, "nvcc"), home)), usual)
 
@@ -192,6 +194,7 @@ def probe_toolkit(
     except NvccRefused as refusal:
         raise ToolchainError(f"{nvcc} does not work: {refusal}") from None
     text = " ".join(listing.commands)
+    # The commands hold -D__CUDACC_VER_MAJOR__=13 -D__CUDACC_VER_MINOR__=0.
     version = re.search(r"VER_MAJOR__=([0-9]+).*?VER_MINOR__=([0-9]+)", text)
     if not version or "_HERE_" not in listing.variables:
         raise ToolchainError(f"{nvcc} does not answer as nvcc does")

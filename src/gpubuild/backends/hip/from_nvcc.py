@@ -46,6 +46,8 @@ _NVCC_WARNINGS = (
 
 @dataclass
 class Translated:
+    """clang's flags, the targets that were among them, and the flags that HIP cannot use."""
+
     flags: list[str] = field(default_factory=list)
     archs: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)

@@ -24,6 +24,7 @@ _TREE = "hipified"
 
 
 def _converter(context: Context, extension: Extension, rocm: Rocm) -> tuple[str, Program]:
+    """Which hipify to use and where it is. Only torch's own knows torch's names."""
     store = context.machine.store
     if extension.binding == "torch":
         package = context.machine.require_torch().root / "utils/hipify"
@@ -77,6 +78,7 @@ class Hipifier:
     async def _converted(
         self, engine: Engine, source: str, headers: Sequence[str]
     ) -> dict[str, Blob]:
+        """The HIP form of a source and of its headers. The first call converts every header."""
         if self._headers is None or self._headers[0] is not engine:
             every = {p for path, includes in self._sources for p in includes.reached_from(path)}
             work = self._convert(engine, sorted(every), "headers")
@@ -86,7 +88,7 @@ class Hipifier:
         return own | late | {path: shared[path] for path in headers if path in shared}
 
     async def restage(self, engine: Engine, step: Step, includes: Includes) -> Step:
-        """Includes look in the copy first, and then where they would have looked anyway."""
+        """Point the step at converted copies. An include that has none is found as before."""
         source, *headers = step.reads
         converted = await self._converted(engine, source, headers)
         root, folders = self._context.root, includes.folders
@@ -108,6 +110,7 @@ class Hipifier:
 
 
 def _redirected(words: Sequence[str], source: str, copies: dict[str, str]) -> Iterator[str]:
+    """A command's words, with each copy searched before or read in place of its original."""
     for group in grouped(words):
         searched = search_option(group)
         if searched and searched[1] in copies:

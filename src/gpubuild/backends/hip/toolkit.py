@@ -36,6 +36,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Rocm:
+    """One installation of ROCm: its clang, its device libraries and its runtime."""
+
     root: Path
     version: tuple[int, int]
     clang: HostCompiler  # its identity covers the device libraries and the device linker

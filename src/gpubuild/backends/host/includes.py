@@ -34,7 +34,7 @@ def named_headers(text: bytes) -> list[str]:
 
 
 class Includes:
-    """Paths are normalised, and relative to the project's root unless a flag spells them out."""
+    """Follows includes by their text. A path is absolute only if a flag spells it so."""
 
     def __init__(self, context: Context, flags: Sequence[str]) -> None:
         self._context = context
@@ -61,6 +61,7 @@ class Includes:
         return [p for p in paths if self.is_own(p) and os.path.isfile(self._context.root / p)]
 
     def reached_from(self, source: str) -> list[str]:
+        """The project's own headers that `source` can include, directly or through others."""
         source = os.path.normpath(source)
         pending = [path for name in self._forced for path in self._existing(name, ".")]
         for name in self._in_macros:

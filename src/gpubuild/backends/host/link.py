@@ -113,6 +113,7 @@ class Linker:
         return {p for p in paths - set(self._compiler.library_dirs) if not p.endswith("stubs")}
 
     def _locate(self, name: str, folders: Sequence[str]) -> Path | None:
+        """Find the file for `-lNAME`, and add it to the link's inputs."""
         from_env = self._context.environment.folders("LIBRARY_PATH")
         system = [*from_env, *self._compiler.library_dirs]
         root = self._context.root
@@ -125,7 +126,7 @@ class Linker:
         return path
 
     def _runtime_dir(self, folder: str) -> str | None:
-        """For a wheel, a path that holds wherever it is installed, or none."""
+        """The rpath for a folder. In a wheel it has to hold wherever that is installed."""
         install_dir = self._extension.install_dir
         if folder.startswith(("$", "@")):
             return folder

@@ -181,6 +181,7 @@ def host_compiler(context: Context, extension: Extension) -> HostCompiler:
 def host_unit(
     context: Context, extension: Extension, source: Source, compiler: HostCompiler
 ) -> Unit:
+    """The unit for a host source. It is preprocessed apart unless a flag rules that out."""
     language = source.language
     if language not in LANGUAGES:
         raise UsageError(

@@ -28,6 +28,8 @@ def targets_apple(compiler: HostCompiler) -> bool:
 
 @dataclass(frozen=True)
 class MetalToolkit:
+    """Apple's shader compiler, which is started through xcrun."""
+
     xcrun: Program  # it has the identity of the shader compiler behind it
     title: str  # the first line of that compiler's version
     reason: str = "from xcrun"

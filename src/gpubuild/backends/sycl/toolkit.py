@@ -27,6 +27,8 @@ _INTEL_VENDOR = "0x8086"
 
 @dataclass(frozen=True)
 class OneApi:
+    """One installation of Intel's compiler."""
+
     root: Path
     release: tuple[int, int]
     compiler: HostCompiler
@@ -100,7 +102,7 @@ def _probe(icpx: str, release: tuple[int, int], reason: str, machine: Machine) -
 
 
 def find_oneapi(machine: Machine, torch: Torch | None, script_cxx: Sequence[str] = ()) -> OneApi:
-    """An XPU build of torch loads its own libsycl, whose name changes with oneAPI's year."""
+    """The first oneAPI of torch's year. torch loads its own libsycl, whose name changes yearly."""
     # torch.version.xpu is the compiler's version, as 20250302 for 2025.3.2.
     built_with = re.fullmatch(r"([0-9]{4})([0-9]{2})[0-9]{2}", (torch and torch.xpu) or "")
     wanted = (int(built_with[1]), int(built_with[2])) if built_with else None

@@ -41,6 +41,7 @@ def cache_dir(environment: Environment) -> Path:
 
 
 def parse_size(text: str, origin: str) -> int:
+    # People write 500M, 1.5 GB or 20GiB.
     match = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([KMGT])I?)?B?\s*", text.upper())
     if not match:
         raise UsageError(f"{origin}: {text!r} is not a size", "write one such as 500M or 20G")

@@ -21,6 +21,8 @@ _WATCH_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Reply:
+    """What a worker sends back. It has neither outputs nor `lacking` if the step failed."""
+
     worker: str
     lacking: Program | None = None
     outputs: bytes | None = None  # a bundle, if the step succeeded

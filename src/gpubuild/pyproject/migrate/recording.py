@@ -45,6 +45,8 @@ class RecordedExtension(msgspec.Struct):
 
 
 class Recording(msgspec.Struct):
+    """What `_recorder.py` saw while the script ran."""
+
     root: str
     extensions: list[RecordedExtension]
     ext_package: str | None

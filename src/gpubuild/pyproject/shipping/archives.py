@@ -24,6 +24,8 @@ _LAST_GZIP_SECOND = 2**32 - 1
 
 @dataclass(frozen=True)
 class Member:
+    """One file of a wheel or an sdist."""
+
     data: bytes
     executable: bool = False
 

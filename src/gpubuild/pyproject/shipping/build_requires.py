@@ -72,7 +72,7 @@ def _compiler_wheels(
 def build_requirements(
     tree: Tree, options: Options, switches: Switches, environment: Environment
 ) -> list[str]:
-    """Installers ask this before they ask for metadata, so a missing tool is no error here."""
+    """The packages to fetch. Installers ask this before metadata, so a missing tool is no error."""
     wanted = wanted_extensions(tree, switches)
     with Machine.temporary(environment) as machine:
         requirements = list(_binding_packages(wanted, machine))

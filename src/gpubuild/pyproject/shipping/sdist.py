@@ -21,7 +21,11 @@ from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.sources import matches, refuse_empty_submodules
 
 _HEADER = re.compile(
-    r".*\.(h|hh|hpp|hxx|h\+\+|H|cuh|inl|inc|ipp|tpp|tcc|def)|(LICEN[CS]E|COPYING).*"
+    r"""
+      .* \. (h | hh | hpp | hxx | h\+\+ | H | cuh | inl | inc | ipp | tpp | tcc | def)
+    | (LICEN[CS]E | COPYING) .*    # LICENSE.txt, which has to travel with a vendored library
+    """,
+    re.VERBOSE,
 )
 
 
@@ -31,7 +35,7 @@ def _inside(root: Path, paths: Iterable[str | Path]) -> list[Path]:
 
 
 def _files_below(top: Path) -> Iterator[Path]:
-    """Hidden folders, build folders and environments are no part of the source."""
+    """The files in a folder, less those in hidden folders, build folders and environments."""
     for folder, children, names in os.walk(top):
         if "pyvenv.cfg" in names or "conda-meta" in children:
             children.clear()

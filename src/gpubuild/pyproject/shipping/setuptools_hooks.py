@@ -30,7 +30,7 @@ _DISCOVERY_KEYS = ("packages", "py-modules", "package-dir")
 
 
 def has_script(tree: Tree) -> bool:
-    """Every sdist has a setup.cfg, which says nothing of packages."""
+    """Whether setup.py or setup.cfg describes the packages. An sdist's setup.cfg does not."""
     config = tree.root / "setup.cfg"
     has_options = config.is_file() and b"[options" in config.read_bytes()
     return has_options or (tree.root / "setup.py").exists()
@@ -56,7 +56,7 @@ def _check_packable(tree: Tree) -> None:
 
 
 def _flat_layout(tree: Tree) -> dict[str, str]:
-    """Left alone, setuptools takes `csrc` for a second package, and `src` for the only place."""
+    """Name the packages. Left alone, setuptools takes `csrc` for one, and looks only in `src`."""
     root = tree.root
     declared = (lookup(tree.document, f"tool.setuptools.{key}") for key in _DISCOVERY_KEYS)
     if has_script(tree) or any(value is not None for value in declared):

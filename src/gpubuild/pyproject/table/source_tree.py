@@ -16,6 +16,8 @@ from gpubuild.pyproject.table.schema import Table
 
 @dataclass(frozen=True)
 class Tree:
+    """A project's folder, its whole pyproject.toml, and the checked table from that."""
+
     root: Path
     document: dict[str, Any]
     table: Table

@@ -61,6 +61,6 @@ def test_cargo_watches_the_variables_that_the_build_read(work):
     arguments = ("compile", "a.hip", "--emit", "fatbin", "-o", "a.fatbin", "--optional")
     env = {"HIP_PATH": work.root, "ROCM_PATH": None, "ROCM_HOME": None, "TOKEN": "1"}
     lines = work.gpubuild(*arguments, "--message-format", "cargo", env=env).stdout.splitlines()
-    for name in ("HIP_PATH", "ROCM_PATH", "PATH", "CXX", "GPUBUILD_ARCH"):
+    for name in ("HIP_PATH", "GPUBUILD_CACHE_DIR", "PATH", "CXX", "GPUBUILD_ARCH"):
         assert f"cargo:rerun-if-env-changed={name}" in lines
     assert "cargo:rerun-if-env-changed=TOKEN" not in lines

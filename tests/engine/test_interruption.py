@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import signal
@@ -19,7 +20,7 @@ from engine_support import (
 )
 
 from gpubuild.report.console import describe
-from support import GPUBUILD
+from support import GPUBUILD, ran
 
 
 def start(work, *arguments):
@@ -111,8 +112,11 @@ def test_an_interrupt_ends_every_child_within_2_s(work, send, number, executor):
 
 def test_builds_at_once_share_the_work(work):
     write_project(work)
-    builds = [start(work, *SOURCES, "-I", "include", "--explain") for _ in range(4)]
-    steps = sum((finished_steps(b.communicate()[1].splitlines()) for b in builds), Counter())
+    reports = [work.root / f"report{index}.json" for index in range(4)]
+    builds = [start(work, *SOURCES, "-I", "include", "--report", path) for path in reports]
+    for build in builds:
+        build.communicate()
     assert [build.returncode for build in builds] == [0] * 4
-    assert steps["compile a.cpp"] == 1
+    compiles = [step for path in reports for step in ran(json.loads(path.read_text()), "compile")]
+    assert sorted(step["source"] for step in compiles) == sorted(SOURCES)
     assert work.call("out.so") == 11

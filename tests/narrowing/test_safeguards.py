@@ -205,3 +205,12 @@ def test_a_newer_torch_is_narrowed_if_its_headers_pass_and_doctor_says_which(tin
     assert not source["narrowed"] and tiny.call("m.so") == 3
     assert any("2.99.0" in note and "c10/new.h" in note for note in report["notes"])
     assert doctor().startswith("off") and "modules" in doctor()
+
+
+def test_a_crash_of_the_tool_is_a_warning_and_the_source_is_compiled_as_written(tiny):
+    # The tool runs after the preprocessor in the same folder, and cannot do without this input.
+    wrapper = '#!/bin/sh\nrm -f "$TMPDIR/torch-layout.json"\nexec g++ "$@"\n'
+    tiny.write("careless-g++", wrapper).chmod(0o755)
+    report = tiny.build(*arguments(tiny, "7"), env=SITE | {"CXX": tiny.root / "careless-g++"})
+    assert not report["sources"][0]["narrowed"] and tiny.call("m.so") == 7
+    assert any("narrowing crashed on m.cpp" in note for note in report["notes"])

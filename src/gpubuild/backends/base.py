@@ -24,6 +24,7 @@ class Backend(ABC):
     title: str  # as messages spell it
     kernel_file_kinds: tuple[str, ...] = ()  # what it can emit besides libraries and objects
     arch_variables: tuple[str, ...] = ()  # the variables that name its targets, the strongest first
+    tool_variables: tuple[str, ...] = ()  # the usual ones that choose its tools and their flags
     # If another program links, the host compiler cannot say which libraries would be found.
     host_compiler_links: bool = False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 
 from gpubuild.backends.base import Backend
+from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.model.project import GPU_BACKENDS
 
@@ -26,3 +27,13 @@ def open_backend(name: str) -> Backend:
     package = _PACKAGES[check_name(name)]
     backend: Backend = importlib.import_module(f"gpubuild.backends.{package}.backend").BACKEND
     return backend
+
+
+def steering_variables(environment: Environment) -> list[str]:
+    """Every variable that was read so far, and the usual ones of each back end even if unread.
+
+    A flag can hide a variable from one build, and a fault can end a check before it is read.
+    """
+    backends = map(open_backend, NAMES)
+    usual = (name for each in backends for name in (*each.arch_variables, *each.tool_variables))
+    return sorted({*environment.names_read, *usual})

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gpubuild.flags import host
 from gpubuild.model import Extension, Source
+from gpubuild.model.project import Script
 
 # Given words and the folder where they are read, gives the expanded words and the files read.
 Expander = Callable[[Sequence[str], Path], tuple[tuple[str, ...], tuple[str, ...]]]
@@ -35,7 +36,7 @@ def with_response_files_expanded(
         expand = for_device if source.is_device_code else host.expand_response_files
         return replace(source, flags=expanded(source.flags, expand))
 
-    settings, defaults = extension.settings, extension.defaults
+    settings, script = extension.settings, extension.script
     settings = replace(
         settings,
         host_flags=expanded(settings.host_flags),
@@ -48,8 +49,7 @@ def with_response_files_expanded(
             device_flags=expanded(settings.device_flags, for_device),
             device_link_flags=expanded(settings.device_link_flags, for_device),
         )
-    defaults = replace(
-        defaults, host_flags=expanded(defaults.host_flags), link_flags=expanded(defaults.link_flags)
-    )
+    if script:
+        script = Script(script.cxx, expanded(script.compile_flags), expanded(script.link_flags))
     sources = tuple(map(for_source, extension.sources))
-    return replace(extension, sources=sources, settings=settings, defaults=defaults), tuple(files)
+    return replace(extension, sources=sources, settings=settings, script=script), tuple(files)

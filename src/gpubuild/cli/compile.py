@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from gpubuild.backends.registry import steering_variables
 from gpubuild.cli._build_systems import cargo_directives, cargo_warnings, write_depfile
 from gpubuild.cli._shared import WithTrailing, build_options, setting_options
 from gpubuild.environment import Environment
@@ -148,4 +149,5 @@ def command(
         if built:
             path.touch()  # make goes by times, and an output that came out the same keeps its own
     if for_cargo:
-        _print_for_cargo(cargo_directives(read, environment.names_read, cfg, built is not None))
+        variables = steering_variables(environment)
+        _print_for_cargo(cargo_directives(read, variables, cfg, built is not None))

@@ -12,7 +12,6 @@ from gpubuild import __version__
 from gpubuild.backends.bindings.python import with_python
 from gpubuild.backends.choice import pick_backend
 from gpubuild.backends.context import Context
-from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
 from gpubuild.backends.hip import toolkit as rocm
 from gpubuild.backends.registry import open_backend
 from gpubuild.doctor import toolkits
@@ -25,7 +24,7 @@ from gpubuild.engine.resources import available_memory_mb, usable_cores
 from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError
 from gpubuild.events import Event, Note
-from gpubuild.machine.compiler import INCLUDE_VARIABLES, installed_compilers
+from gpubuild.machine.compiler import installed_compilers
 from gpubuild.machine.machine import Machine
 from gpubuild.machine.nvidia_gpus import find_driver, visible_devices
 from gpubuild.model import Options, Settings
@@ -150,11 +149,5 @@ def examine(environment: Environment) -> Findings:
     system = {"platform": platform.platform(), "cores": usable_cores()}
     found = Findings(__version__, system | {"memory_mb": available_memory_mb()}, {})
     _check_all(environment, found)
-    # A bug report needs these even if the checks stopped early, or were of another back end.
-    for backend in map(open_backend, GPU_BACKENDS):
-        for name in backend.arch_variables:
-            environment.lookup(name)
-    for name in (*FLAG_VARIABLES, *INCLUDE_VARIABLES, "LIBRARY_PATH", "LD_LIBRARY_PATH"):
-        environment.lookup(name)
     found.environment = build_variables(environment)
     return found

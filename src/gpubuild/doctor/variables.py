@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from gpubuild.backends.registry import steering_variables
 from gpubuild.environment import Environment
 
 _ADDRESSES = ("GPUBUILD_REMOTE_CACHE", "GPUBUILD_SCHEDULER")
@@ -27,9 +28,9 @@ _MACRO = re.compile(
 
 
 def build_variables(environment: Environment) -> dict[str, str]:
-    """Those that are set among the variables that gpubuild has read. Any other may be a secret."""
+    """The variables that steer a build and are set. Any other variable may hold a secret."""
     # PATH is long, and the lists of toolkits and compilers show what it led to.
-    names = [name for name in environment.names_read if name != "PATH"]
+    names = sorted({*steering_variables(environment), "LD_LIBRARY_PATH"} - {"PATH"})
     values = {name: value for name in names if (value := environment.lookup(name)) is not None}
     # Any part of an address may be a password or a signed token, so only its scheme is shown.
     for name in filter(values.get, _ADDRESSES):

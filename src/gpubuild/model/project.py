@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePath
 
 from gpubuild.model.settings import Settings
@@ -71,10 +72,19 @@ def for_backend(sources: Sequence[Source], backend: str | None) -> tuple[Source,
 
 
 @dataclass(frozen=True)
-class Defaults:
-    """What a build starts from, before an extension's own settings.
+class Script:
+    """The commands that a build script set up. They replace gpubuild's own defaults."""
 
-    These values are gpubuild's. The drop-in hands over those that the build script set up.
+    cxx: tuple[str, ...]
+    compile_flags: tuple[str, ...]
+    link_flags: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a build starts from, before an extension's own settings. These values are gpubuild's.
+
+    Back ends go by this alone, and never ask whether there is a build script.
     """
 
     cxx: tuple[str, ...] = ()  # the host compiler's command; if empty, CXX names it
@@ -82,10 +92,26 @@ class Defaults:
     nvcc_flags: tuple[str, ...] = ("-Xcompiler", "-fPIC")
     release_flags: tuple[str, ...] = ("-O3", "-DNDEBUG")  # for every compiler, unless --debug
     link_flags: tuple[str, ...] = ()
-    adds_binding: bool = True  # False if the settings hold the binding's flags already
+    adds_binding: bool = True
+    adds_cudart: bool = True
     adds_rpaths: bool = True  # for libraries in folders that the loader does not search
-    # torch hands a script's macros to nvcc as flags, so nvcc's escapes hold in them.
     macros_are_literal: bool = True
+
+    @classmethod
+    def of(cls, script: Script) -> Defaults:
+        """A script's settings hold torch's headers, macros and libraries already."""
+        return cls(
+            cxx=script.cxx,
+            host_flags=script.compile_flags,
+            nvcc_flags=(),
+            release_flags=(),
+            link_flags=script.link_flags,
+            adds_binding=False,
+            adds_cudart=False,
+            adds_rpaths=False,
+            # torch hands a script's macros to nvcc as flags, so nvcc's escapes hold in them.
+            macros_are_literal=False,
+        )
 
 
 @dataclass(frozen=True)
@@ -113,11 +139,15 @@ class Extension:
     emit: str = "shared"
     settings: Settings = field(default_factory=Settings)
     needs_gpu_runtime: bool = False  # even with no device source
-    defaults: Defaults = Defaults()
+    script: Script | None = None
     # Its folder below site-packages once installed, which makes rpaths relative.
     install_dir: str | None = None
     torch_load: TorchLoad | None = None
     entry_points: tuple[str, ...] = ()  # the kernels that a kernel file must hold
+
+    @cached_property
+    def defaults(self) -> Defaults:
+        return Defaults.of(self.script) if self.script else Defaults()
 
     @property
     def module(self) -> str:

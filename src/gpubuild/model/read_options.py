@@ -39,11 +39,11 @@ def read_options(environment: Environment, given: Mapping[str, object] | None = 
     values: dict[str, Any] = {}
     for option in option_fields():
         name, variable = option.name, variable_name(option.name)
-        typed = (given or {}).get(name)
+        typed, in_variable = (given or {}).get(name), environment.get(variable)
         if typed is not None and str(typed).strip():
             text, origin = str(typed), f"--{name.replace('_', '-')}"
-        elif environment.get(variable).strip():
-            text, origin = environment.get(variable), variable
+        elif in_variable.strip():
+            text, origin = in_variable, variable
         else:
             continue
         if is_switch(option):

@@ -17,7 +17,7 @@ from gpubuild.report.console import reporting, say
 from gpubuild.report.relay import relay
 from gpubuild.torch._original import original_module, set_by_script
 from gpubuild.torch._paths import installed_torch, script_environment
-from gpubuild.torch._translate import script_defaults, translate
+from gpubuild.torch._translate import read_script, translate
 
 # A script that replaces one of these changes the commands in a way that we cannot read.
 _PATCHABLE_FUNCTIONS = ("_write_ninja_file", "_get_cuda_arch_flags", "_get_rocm_arch_flags")
@@ -108,8 +108,8 @@ class BuildExtension(build_ext):
     def _build_with_gpubuild(self, extensions: list[Any]) -> None:
         environment, torch = script_environment(), installed_torch()
         options = read_options(environment)
-        defaults = script_defaults(self.compiler, environment)
-        translated = tuple(translate(self, ext, defaults, torch, environment) for ext in extensions)
+        script = read_script(self.compiler, environment)
+        translated = tuple(translate(self, ext, script, torch, environment) for ext in extensions)
         with (
             reporting(options) as listener,
             open_session(environment, options, listener) as session,

@@ -18,7 +18,7 @@ from gpubuild.flags.host import (
 )
 from gpubuild.machine.torch import Torch
 from gpubuild.model import Extension, Settings, Source
-from gpubuild.model.project import Defaults
+from gpubuild.model.project import Script
 from gpubuild.torch._extensions import RUNTIMES
 from gpubuild.torch._original import set_by_script
 from gpubuild.torch._paths import host_compiler_flags
@@ -50,7 +50,7 @@ def _inherited_debug_flags(untouched: Any, environment: Environment) -> Counter[
     return Counter(flag for flag in flags if has_debug_info([flag])) - asked
 
 
-def script_defaults(compiler: Any, environment: Environment) -> Defaults:
+def read_script(compiler: Any, environment: Environment) -> Script:
     """The commands of `self.compiler`, with whatever a subclass has done to them."""
     untouched = _untouched_compiler()
     cxx: tuple[str, ...] = ()
@@ -65,16 +65,7 @@ def script_defaults(compiler: Any, environment: Environment) -> Defaults:
             compile_flags.remove(flag)
     changed = getattr(compiler, "linker_so", None) != untouched.linker_so
     linker = "linker_so" if changed or not hasattr(compiler, "linker_so_cxx") else "linker_so_cxx"
-    return Defaults(
-        cxx=cxx,
-        host_flags=tuple(compile_flags),
-        nvcc_flags=(),
-        release_flags=(),
-        link_flags=tuple(_split(compiler, linker)[1]),
-        adds_binding=False,
-        adds_rpaths=False,
-        macros_are_literal=False,
-    )
+    return Script(cxx, tuple(compile_flags), tuple(_split(compiler, linker)[1]))
 
 
 def _torch_macros(ext: Any, torch: Torch) -> list[str]:
@@ -110,7 +101,7 @@ def _gpu_flags(flags: tuple[str, ...], torch: Torch) -> tuple[str, ...]:
 
 
 def translate(
-    command: Any, ext: Any, defaults: Defaults, torch: Torch, environment: Environment
+    command: Any, ext: Any, script: Script, torch: Torch, environment: Environment
 ) -> Extension:
     """`ext` is a `setuptools.Extension`, and `command` the `build_ext` that is building it."""
     compiler, debug = command.compiler, bool(command.debug)
@@ -123,8 +114,8 @@ def translate(
     given = ext.extra_compile_args
     device_link = _strings(given.get("nvcc_dlink")) if isinstance(given, dict) else ()
     host_flags = _own_flags(ext, "cxx", torch, debug)
-    with_icpx = is_sycl_compiler(defaults.cxx or environment.command("CXX"))
-    all_sycl = with_icpx and "-fsycl" in (*defaults.host_flags, *host_flags)
+    with_icpx = is_sycl_compiler(script.cxx or environment.command("CXX"))
+    all_sycl = with_icpx and "-fsycl" in (*script.compile_flags, *host_flags)
     with_sycl = all_sycl or any(path.endswith(".sycl") for path in _strings(ext.sources))
     if with_sycl:
         device_flags = host_flags if all_sycl else _own_flags(ext, "sycl", torch, debug)
@@ -142,7 +133,6 @@ def translate(
         device_flags=device_flags,
         device_link_flags=_gpu_flags(device_link, torch) if device_link else (),
         link_flags=_strings(ext.extra_link_args),
-        cudart="none",  # `CUDAExtension` has put it among the libraries
     )
     mentioned = " ".join([*settings.include_dirs, *settings.host_flags])
     # conda's PREFIX/include is no sign of torch: Python's own headers are below it.
@@ -161,5 +151,5 @@ def translate(
         binding="torch" if uses_torch else "none",
         settings=settings,
         needs_gpu_runtime=any(name in settings.libraries for name in RUNTIMES.values()),
-        defaults=defaults,
+        script=script,
     )

@@ -76,12 +76,12 @@ def test_nothing_stale_reaches_a_wheel(work):
 
 def test_abi3_and_the_warning_for_native_code(work):
     done = project(work, 'abi3 = "3.10"\nsimd = "native"').gpubuild("build", "--wheel", "dist")
-    assert "warning: pk._C is tuned for this machine's CPU" in done.stderr
+    assert "warning: pk._C is built for this very CPU" in done.stderr
     assert "pk-1.0-cp310-abi3-" in done.stdout
     assert "pk/_C.bin.abi3.so" in names(work.root / done.stdout.strip())
-    assert "tuned" not in work.gpubuild("build", "--dry-run").stderr
+    assert "this very CPU" not in work.gpubuild("build", "--dry-run").stderr
     project(work, 'flags = "-march=native"')
-    assert "tuned" in work.gpubuild("build", "--dry-run", "--wheel", "dist").stderr
+    assert "this very CPU" in work.gpubuild("build", "--dry-run", "--wheel", "dist").stderr
 
 
 def test_a_library_in_the_package_is_found_wherever_it_is_installed(work):

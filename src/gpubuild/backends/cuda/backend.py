@@ -12,11 +12,18 @@ from gpubuild.backends.base import Backend
 from gpubuild.backends.context import Context
 from gpubuild.backends.cuda import device_file, lto
 from gpubuild.backends.cuda.device_link import device_link_step
+from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
 from gpubuild.backends.cuda.flags import is_relocatable
 from gpubuild.backends.cuda.setup import Setup, make_setup
 from gpubuild.backends.cuda.split import SplitUnit
 from gpubuild.backends.cuda.targets import VARIABLES, CudaTargetChooser
-from gpubuild.backends.cuda.toolkit import CudaToolkit, candidates, choose_toolkit, install_hint
+from gpubuild.backends.cuda.toolkit import (
+    TOOLKIT_VARIABLES,
+    CudaToolkit,
+    candidates,
+    choose_toolkit,
+    install_hint,
+)
 from gpubuild.backends.host.link import Linker
 from gpubuild.backends.host.units import OBJECT, host_compiler, host_unit
 from gpubuild.backends.plan import Compiled, Plan, Unit, only_object
@@ -40,6 +47,7 @@ class CudaBackend(Backend):
     title = "CUDA"
     kernel_file_kinds = CUDA_FILE_KINDS
     arch_variables = VARIABLES
+    tool_variables = (*TOOLKIT_VARIABLES, *FLAG_VARIABLES, "CUDAHOSTCXX", "CUDA_VISIBLE_DEVICES")
     host_compiler_links = True
 
     def has_toolkit(self, machine: Machine) -> bool:
@@ -190,6 +198,7 @@ def _with_toolkit(
     folders = [*(f"{folder}/lib" for folder in wheels), *toolkit.library_dirs]
     if extension.install_dir is None:
         folders.sort(key=lambda folder: folder not in toolkit.library_dirs)
+    runtime = _RUNTIME[settings.cudart] if extension.defaults.adds_cudart else ()
     ordinary, system = headers[:1], headers[1:]
     if load := extension.torch_load:
         ordinary, system = [], [*headers, *load.cuda_include_dirs]
@@ -202,7 +211,7 @@ def _with_toolkit(
             *system,
             *filter(os.path.isdir, lacking),
         ),
-        libraries=(*settings.libraries, *_RUNTIME[settings.cudart]),
+        libraries=(*settings.libraries, *runtime),
         library_dirs=tuple(
             dict.fromkeys([*settings.library_dirs, *filter(os.path.isdir, folders)])
         ),

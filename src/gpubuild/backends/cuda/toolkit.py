@@ -28,6 +28,7 @@ from gpubuild.machine.torch import Torch
 
 _NVCC_VARIABLES = ("CUDACXX", "PYTORCH_NVCC")
 _HOME_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDAHOME")
+TOOLKIT_VARIABLES = (*_NVCC_VARIABLES, *_HOME_VARIABLES)
 _USUAL_HOMES = ("/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", "/usr/lib/cuda")
 _TOOLS = ("cicc", "ptxas")
 _HOST_CONFIG = "crt/host_config.h"
@@ -285,7 +286,7 @@ def choose_toolkit(machine: Machine, torch: Torch | None, host_compiler: str) ->
             passed_over.append(error.cause)
             continue
         return replace(toolkit, passed_over=tuple(passed_over))
-    looked = ", ".join([*_NVCC_VARIABLES, *_HOME_VARIABLES, "PATH", "CONDA_PREFIX"])
+    looked = ", ".join([*TOOLKIT_VARIABLES, "PATH", "CONDA_PREFIX"])
     where = f"looked in {looked}, NVIDIA's wheels, {', '.join(_USUAL_HOMES)}"
     cause = f"no usable CUDA toolkit was found ({'; '.join([where, *passed_over])})"
     raise ToolchainError(cause, install_hint(wanted))

@@ -11,7 +11,13 @@ from gpubuild.backends.context import Context
 from gpubuild.backends.hip import from_nvcc
 from gpubuild.backends.hip.hipify import Hipifier
 from gpubuild.backends.hip.targets import VARIABLES, HipTargetChooser
-from gpubuild.backends.hip.toolkit import Rocm, candidates, find_rocm, installed_gpus
+from gpubuild.backends.hip.toolkit import (
+    HOME_VARIABLES,
+    Rocm,
+    candidates,
+    find_rocm,
+    installed_gpus,
+)
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.includes import Includes
 from gpubuild.backends.host.link import Linker
@@ -40,6 +46,7 @@ class HipBackend(Backend):
     title = "HIP"
     kernel_file_kinds = ("fatbin",)
     arch_variables = VARIABLES
+    tool_variables = HOME_VARIABLES
 
     def has_toolkit(self, machine: Machine) -> bool:
         return bool(candidates(machine))

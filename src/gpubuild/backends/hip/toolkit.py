@@ -18,7 +18,7 @@ from gpubuild.machine.compiler import HostCompiler, probe_host
 from gpubuild.machine.identity import identify
 from gpubuild.machine.machine import Machine
 
-_HOME_VARIABLES = ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")
+HOME_VARIABLES = ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")
 _WHEEL_HOMES = ("_rocm_sdk_devel", "_rocm_sdk_core")
 _HEADER = "include/hip/hip_version.h"
 _TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
@@ -88,7 +88,7 @@ def candidates(machine: Machine) -> list[Candidate]:
     environment, python = machine.environment, machine.python
     named = [
         Candidate(Path(home), f"from {variable}", is_named=True)
-        for variable in _HOME_VARIABLES
+        for variable in HOME_VARIABLES
         if (home := environment.get(variable))
     ]
     places = [
@@ -158,7 +158,7 @@ def find_rocm(machine: Machine, wanted: str | None = None) -> Rocm:
     """`wanted` is the HIP release of torch, whose major version the toolkit must have."""
     found = candidates(machine)
     if not found:
-        looked = f"{', '.join(_HOME_VARIABLES)}, AMD's wheels, PATH, conda, /opt/rocm and /usr"
+        looked = f"{', '.join(HOME_VARIABLES)}, AMD's wheels, PATH, conda, /opt/rocm and /usr"
         raise ToolchainError(f"ROCm was not found; looked at {looked}", _INSTALL)
     chosen = found[0]
     described = f"{chosen.root} ({chosen.reason})"

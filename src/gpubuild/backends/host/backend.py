@@ -8,12 +8,14 @@ from gpubuild.backends.host.apple import for_apple
 from gpubuild.backends.host.link import Linker
 from gpubuild.backends.host.units import host_compiler, host_unit
 from gpubuild.backends.plan import Plan
+from gpubuild.machine.compiler import INCLUDE_VARIABLES
 from gpubuild.model import Extension
 
 
 class CpuBackend(Backend):
     name = "cpu"
     title = "CPU"
+    tool_variables = ("CXX", "LIBRARY_PATH", *INCLUDE_VARIABLES)
     host_compiler_links = True
 
     def plan(self, extension: Extension, context: Context) -> Plan:

@@ -1,18 +1,22 @@
 """Planning and a build with nothing to do, at 100 and at 1,000 sources.
 
-python benchmarks/scaling.py [--work DIR] [--only cpp,cuda,torch]
+python benchmarks/scaling.py [--work DIR] [--only cpp,cuda,torch] [--against CHECKOUT]
 
-The first run compiles everything, which takes minutes; with --work, later runs reuse that.
+The first run compiles everything, which takes minutes; with --work, later runs reuse that. With
+--against, each time is followed by that of another checkout of gpubuild, and by their ratio.
 """
 
 from __future__ import annotations
 
 import argparse
+import compileall
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 SIZES = (100, 1000)
@@ -57,44 +61,61 @@ def generate(root: Path, suffix: str, count: int) -> list[str]:
     return names
 
 
-def best_seconds(argv: list[str], root: Path, repeats: int = 5) -> tuple[float, str]:
-    """The quickest of several runs after a first one, process start included."""
-    times = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        done = subprocess.run(argv, cwd=root, capture_output=True, text=True)
-        times.append(time.perf_counter() - start)
-        if done.returncode:
-            sys.exit(done.stderr)
-    return min(times[1:]), done.stderr
+@dataclass(frozen=True)
+class Bench:
+    work: Path
+    checkouts: list[Path]  # this one comes first
+
+    def best_seconds(self, *arguments: str, repeats: int = 9) -> list[float]:
+        """For each checkout, Python's quickest run after a first one. They take turns."""
+        times: list[list[float]] = [[] for _ in self.checkouts]
+        for _ in range(1 + repeats):
+            for index, checkout in enumerate(self.checkouts):
+                env = os.environ | {
+                    "PYTHONPATH": str(checkout / "src"),
+                    "GPUBUILD_CACHE_DIR": str(self.work / f"cache{index}"),
+                }
+                argv, start = [sys.executable, *arguments], time.perf_counter()
+                done = subprocess.run(argv, cwd=self.work, env=env, capture_output=True, text=True)
+                times[index].append(time.perf_counter() - start)
+                if done.returncode:
+                    sys.exit(done.stderr)
+        return [min(each[1:]) for each in times]
+
+    def no_op_seconds(self, *arguments: str) -> list[float]:
+        command = ("-m", "gpubuild", "compile", *arguments, "-o", "out.so")
+        seconds = self.best_seconds(*command)
+        self.best_seconds(*command, "--report", "report.json", repeats=1)
+        steps = json.loads((self.work / "report.json").read_text())["steps"]
+        if not all(step["cached"] for step in steps):
+            sys.exit("that was no no-op build")
+        return seconds
 
 
-def no_op_seconds(root: Path, *arguments: str) -> float:
-    argv = [sys.executable, "-m", "gpubuild", "compile", *arguments, "-o", "out.so"]
-    seconds, said = best_seconds(argv, root)
-    if "(0 steps ran" not in said:
-        sys.exit(f"that was no no-op build:\n{said}")
-    return seconds
+def shown(seconds: list[float]) -> str:
+    ours, *others = seconds
+    return f"{ours:.2f}" + "".join(f" against {each:.2f} ({ours / each:.2f}x)" for each in others)
 
 
-def scale(work: Path, label: str, suffix: str, sizes: list[int]) -> bool:
+def scale(bench: Bench, label: str, suffix: str, sizes: list[int]) -> bool:
     rows = []
     for count in sizes:
-        names = generate(work, suffix, count)
-        no_op = no_op_seconds(work, *names, "-I", "include", "--arch", "9.0")
-        rows.append((best_seconds([sys.executable, "-c", PLAN, *names], work)[0], no_op))
-        print(f"| {count:,} {label} sources | {rows[-1][0]:.2f} | {no_op:.2f} |", flush=True)
+        names = generate(bench.work, suffix, count)
+        no_op = bench.no_op_seconds(*names, "-I", "include", "--arch", "9.0")
+        planning = bench.best_seconds("-c", PLAN, *names)
+        rows.append((planning[0], no_op[0]))
+        print(f"| {count:,} {label} sources | {shown(planning)} | {shown(no_op)} |", flush=True)
     growth = [large / small for small, large in zip(rows[0], rows[-1], strict=True)]
     factor = sizes[-1] / sizes[0]
     print(f"| growth for {factor:g}x the sources | {growth[0]:.1f}x | {growth[1]:.1f}x |")
     return max(growth) <= factor * LINEAR_SLACK and rows[-1][1] < NO_OP_LIMIT_SECONDS
 
 
-def with_torch(work: Path) -> bool:
-    write(work / "module.cpp", TORCH_SOURCE)
-    seconds = no_op_seconds(work, "module.cpp", "--binding", "torch")
-    print(f"| one source with torch/extension.h | | {seconds:.2f} |")
-    return seconds < TORCH_LIMIT_SECONDS
+def with_torch(bench: Bench) -> bool:
+    write(bench.work / "module.cpp", TORCH_SOURCE)
+    seconds = bench.no_op_seconds("module.cpp", "--binding", "torch")
+    print(f"| one source with torch/extension.h | | {shown(seconds)} |")
+    return seconds[0] < TORCH_LIMIT_SECONDS
 
 
 def main() -> None:
@@ -102,14 +123,18 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="keep the sources and their cache here")
     parser.add_argument("--only", default="cpp,cuda,torch")
     parser.add_argument("--sizes", type=int, nargs=2, default=SIZES)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     arguments = parser.parse_args()
+    checkouts = [Path(__file__).resolve().parent.parent]
+    checkouts += [arguments.against.resolve()] if arguments.against else []
+    for checkout in checkouts:
+        compileall.compile_dir(checkout / "src", quiet=2)  # as an installer would
     with tempfile.TemporaryDirectory() as temporary:
-        work = (arguments.work or Path(temporary)).absolute()
-        os.environ["GPUBUILD_CACHE_DIR"] = str(work / "cache")
+        bench = Bench((arguments.work or Path(temporary)).absolute(), checkouts)
         cases = {
-            "cpp": lambda: scale(work, "C++", "cpp", arguments.sizes),
-            "cuda": lambda: scale(work, "CUDA", "cu", arguments.sizes),
-            "torch": lambda: with_torch(work),
+            "cpp": lambda: scale(bench, "C++", "cpp", arguments.sizes),
+            "cuda": lambda: scale(bench, "CUDA", "cu", arguments.sizes),
+            "torch": lambda: with_torch(bench),
         }
         print("| project | planning, s | no-op build, s |\n| --- | --- | --- |")
         missed = [name for name in arguments.only.split(",") if not cases[name]()]

@@ -40,6 +40,10 @@ class Options:
     # MAX_JOBS, which unlike `jobs` can only lower the number of steps that run at once.
     max_jobs: int | None = None
 
+    # A new field goes last, since a caller may pass the others by position.
+    no_mend: bool = _flag("Do not mend code that a newer compiler or torch rejects.")
+    no_fetch: bool = _flag("Never download a CUDA toolkit.")
+
 
 def option_fields() -> list[Field[Any]]:
     """The fields of `Options` that a user sets by name."""

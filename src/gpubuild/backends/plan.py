@@ -92,6 +92,7 @@ class Plan:
     """All that was decided about one extension. Making a plan compiles nothing."""
 
     extension: Extension  # with the settings of its binding and back end added
+    requested: Extension | None = None  # as the back end got it, so that it can be planned again
     context: Context  # with the labels of the installed folders that it uses
     backend: str
     compiler: HostCompiler

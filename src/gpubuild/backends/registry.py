@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import replace
+from typing import Any
 
 from gpubuild.backends.base import Backend
+from gpubuild.backends.plan import Plan
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.model.project import GPU_BACKENDS
@@ -27,6 +30,14 @@ def open_backend(name: str) -> Backend:
     package = _PACKAGES[check_name(name)]
     backend: Backend = importlib.import_module(f"gpubuild.backends.{package}.backend").BACKEND
     return backend
+
+
+def plan_again(plan: Plan, **changes: Any) -> Plan:
+    """The plan for the same extension with some of its fields changed."""
+    assert plan.requested
+    extension = replace(plan.requested, **changes)
+    again = open_backend(plan.backend).plan(extension, plan.context)
+    return replace(again, requested=extension, response_files=plan.response_files)
 
 
 def steering_variables(environment: Environment) -> list[str]:

@@ -32,6 +32,9 @@ def _show_contents(found: Inspection) -> None:
         row("rpath", "\n".join(found.rpath))
     if stamp := found.stamp:
         row("stamp", ", ".join(f"{key} {stamp[key]}" for key in _STAMPED if stamp.get(key)))
+        if isinstance(mends := stamp.get("mends"), list):
+            entries = (each.values() for each in mends if isinstance(each, dict))
+            row("mends", "\n".join(" in ".join(map(str, values)) for values in entries))
     elif found.kind == "library":
         row("stamp", "none")
 

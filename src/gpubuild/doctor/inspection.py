@@ -17,10 +17,10 @@ from gpubuild.binaries.devicecode import cuda_for_ptx
 from gpubuild.binaries.elf import Damaged
 from gpubuild.doctor import load_problems as loading
 from gpubuild.doctor.findings import Problem, release
-from gpubuild.doctor.ld_search import Loader
 from gpubuild.doctor.run_problems import prospect
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
+from gpubuild.machine.ld_search import Loader
 from gpubuild.machine.machine import Machine
 from gpubuild.model.archs import ordered
 from gpubuild.pyproject.guard import binary_name

@@ -9,21 +9,18 @@ from collections.abc import Iterator, Sequence
 from gpubuild.backends.cuda.linkcheck import DEVICE_LINK_SYMBOL
 from gpubuild.binaries.contents import Binary
 from gpubuild.doctor.findings import Problem, release
-from gpubuild.doctor.ld_search import OF_TORCH, Closure, Loader
-from gpubuild.machine.demangle import demangled
+from gpubuild.machine.demangle import listed_symbols
+from gpubuild.machine.ld_search import OF_TORCH, Closure, Loader
 from gpubuild.machine.machine import Machine
 from gpubuild.narrowing import linkcheck
 from gpubuild.report.known_errors import RDC_FIX
 
 REBUILD = "rebuild it here: gpubuild install PACKAGE, or gpubuild build --inplace in its source"
-_SHOWN = 3
 
 
 def _listed(symbols: Sequence[bytes], machine: Machine) -> str:
-    more = [f"and {len(symbols) - _SHOWN} more"] if len(symbols) > _SHOWN else []
-    shown = [symbol.decode(errors="backslashreplace") for symbol in symbols[:_SHOWN]]
-    names = demangled(shown, machine.environment)
-    return "".join(f"\n  {name[:200]}" for name in [*names, *more])
+    names = [symbol.decode(errors="backslashreplace") for symbol in symbols]
+    return listed_symbols(names, machine.environment)
 
 
 def python_problems(binary: Binary, machine: Machine) -> Iterator[Problem]:
@@ -79,11 +76,9 @@ def library_problems(
         if os.path.basename(os.path.dirname(path)) == "stubs":
             fix = "take that folder out of LD_LIBRARY_PATH and the rpath"
             yield Problem(f"{name} would be the link-time stub {path}", fix)
-    for name, version in binary.linkage.needed_versions:
-        provider = loader.linkage(closure.found[name]) if name in closure.found else None
-        if provider and provider.versions and version not in provider.versions:
-            newer = "conda install -c conda-forge libstdcxx, or " if "CXX" in version else ""
-            yield Problem(f"it needs {version}, which {closure.found[name]} lacks", newer + REBUILD)
+    for version, path in loader.lacking_versions(binary.linkage, closure):
+        newer = "conda install -c conda-forge libstdcxx, or " if "CXX" in version else ""
+        yield Problem(f"it needs {version}, which {path} lacks", newer + REBUILD)
 
 
 def symbol_problems(unresolved: Sequence[bytes], machine: Machine) -> Iterator[Problem]:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from gpubuild.environment import Environment
 from gpubuild.machine.command import ask
 
+_SHOWN = 3
+
 
 def demangled(names: Sequence[str], environment: Environment) -> list[str]:
     """A name stays as it is if it is not mangled, or if c++filt is not installed."""
@@ -16,3 +18,10 @@ def demangled(names: Sequence[str], environment: Environment) -> list[str]:
     answers = ask([program, *plain], environment).stdout.splitlines() if program and plain else []
     readable = dict(zip(plain, answers, strict=False))
     return [readable.get(name, name) for name in names]
+
+
+def listed_symbols(names: Sequence[str], environment: Environment) -> str:
+    """The first few of `names` for a message, demangled and each on an indented line."""
+    more = [f"and {len(names) - _SHOWN} more"] if len(names) > _SHOWN else []
+    shown = demangled(names[:_SHOWN], environment)
+    return "".join(f"\n  {name[:200]}" for name in [*shown, *more])

@@ -27,6 +27,7 @@ class SourceOutcome:
     compiled: Compiled
     reason: str
     narrow_text: Text | None = None  # None if it was compiled as written
+    narrow_unit: TextUnit | None = None  # the unit that made that text
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class NarrowCompile:
                 assembly = engine.store.read(await unit.host_assembly(engine, text))
                 trapped = [TRAP] if TRAP.encode() in assembly else []
             if not trapped:
-                return SourceOutcome(compiled, _summary(reports), text)
+                return SourceOutcome(compiled, _summary(reports), text, unit)
             found = _Failure(f"it uses a function that was emptied: {trapped[0]}", True)
         except StepFailed as failure:
             found = self._judge(failure, reports)

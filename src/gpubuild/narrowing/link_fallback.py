@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from gpubuild.backends.plan import Plan, TextUnit, Unit
+from gpubuild.backends.plan import Plan
 from gpubuild.engine import Blob, Engine, gather
 from gpubuild.engine.pytool import code_identity
 from gpubuild.engine.step import fingerprint
@@ -52,8 +52,8 @@ async def build_narrowed(plan: Plan, engine: Engine, build: Build) -> Blob:
 async def _verify(plan: Plan, engine: Engine, outcomes: Sequence[SourceOutcome]) -> None:
     from gpubuild.narrowing.verify.check import verify  # most builds never need the comparison
 
-    async def check(unit: Unit, outcome: SourceOutcome) -> None:
-        if isinstance(unit, TextUnit) and outcome.narrow_text:
+    async def check(outcome: SourceOutcome) -> None:
+        if (unit := outcome.narrow_unit) and outcome.narrow_text:
             plan.context.note(await verify(engine, unit, outcome.narrow_text, outcome.compiled))
 
-    await gather(check(*pair) for pair in zip(plan.units, outcomes, strict=True))
+    await gather(map(check, outcomes))

@@ -25,7 +25,7 @@ from gpubuild.model import Options
 from gpubuild.pipeline import remote
 from gpubuild.pipeline.extension import ExtensionBuild
 from gpubuild.pipeline.manifest import Manifest, checked_manifest, write_manifest
-from gpubuild.report.explain import explain_failure
+from gpubuild.report.explain import explain_failure, first_error
 
 T = TypeVar("T")
 _ATTEMPTS = 3
@@ -140,7 +140,13 @@ async def _output_of(build: ExtensionBuild, engine: Engine) -> Blob:
     except StepFailed as failure:
         _require_no_edits(engine)  # a file that was half saved is no error of the user's
         facts = open_backend(build.plan.backend).toolkit_facts(build.plan)
-        raise explain_failure(failure, facts) from None
+        error = explain_failure(failure, facts)
+        from gpubuild.pipeline.mends.matching import mends_for_error
+
+        # The mend was switched off, or was not exact for this source. Its edit still applies.
+        if mends := mends_for_error(first_error(failure.outcome.log)):
+            error.fix = mends[0].edit
+        raise error from None
 
 
 def _require_no_edits(engine: Engine) -> None:

@@ -9,14 +9,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpubuild.backends.host.link import find_library
+from gpubuild.backends.host.libraries import is_linkable
 from gpubuild.backends.plan import Plan
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
 from gpubuild.flags.host import option_values
 from gpubuild.machine.command import ask
 from gpubuild.model import Extension, Source
 from gpubuild.model.project import SOURCE_SUFFIXES
-from gpubuild.report.missing_packages import library_fix
+from gpubuild.report.missing_packages import HEADER_ONLY_LIBRARIES, library_fix
 
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native|-xHost")
 _X86_ONLY = re.compile(
@@ -72,11 +72,10 @@ def _missing_libraries(plan: Plan) -> Iterator[str]:
     folders = [*settings.library_dirs, *option_values(raw, "-L")]
     for name in settings.libraries:
         is_path = "/" in name or name.endswith((".a", ".so"))
-        if is_path or find_library(name, folders, root):
+        if is_path or is_linkable(name, folders, plan):
             continue
-        system = find_library(name, compiler.library_dirs, root)
-        if system and ".so." not in system.name:
-            continue
+        if name in HEADER_ONLY_LIBRARIES and not plan.context.options.no_mend:
+            continue  # the link's own error will call for its mend
         # The linker has folders of its own, so it has the last word.
         with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
             argv = [compiler.program.path, "-shared", *raw, f"-l{name}", "-o", f"{scratch}/probe"]

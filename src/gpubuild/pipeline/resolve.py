@@ -102,7 +102,8 @@ def _plan(
         extension, context = bind(extension, context, backend.name)
     with problems.gathered():
         backend.check_emit(extension)
-        plan = replace(backend.plan(extension, context), response_files=response_files)
+        plan = backend.plan(extension, context)
+        plan = replace(plan, requested=extension, response_files=response_files)
         if backend.host_compiler_links:
             problems.add(preflight.plan_errors(plan))
         for warning in preflight.plan_warnings(plan):

@@ -65,7 +65,7 @@ def _facts(plan: Plan) -> dict[str, Any]:
     }
 
 
-async def stamp_units(plan: Plan, engine: Engine) -> list[Compiled]:
+async def stamp_units(plan: Plan, engine: Engine, mends: list[dict[str, str]]) -> list[Compiled]:
     """The stamp's object for a shared library, and nothing for any other output."""
     extension, compiler = plan.extension, plan.compiler
     if extension.emit != "shared":
@@ -77,7 +77,7 @@ async def stamp_units(plan: Plan, engine: Engine) -> list[Compiled]:
     step = compile_step(
         compiler,
         [*compiler.flags, *flags, "-fPIC", "-g0", "-fno-lto", "-w"],
-        engine.store.put(stamp_source(_facts(plan))),
+        engine.store.put(stamp_source(_facts(plan) | ({"mends": mends} if mends else {}))),
         owner=extension.name,
         source=extension.name,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpubuild.engine import Step, StepFailed
@@ -37,8 +38,8 @@ def _is_error(line: str) -> bool:
     return bool(match and not _SNIPPET.match(line) and not _REMARK.search(line, 0, match.start()))
 
 
-def first_error(log: str) -> str:
-    """The first error, with the indented lines that show its place."""
+def errors_in(log: str) -> Iterator[str]:
+    """Each error, with the indented lines that show its place."""
     lines = log.splitlines()
     for index, line in enumerate(lines):
         if _is_error(line):
@@ -47,8 +48,12 @@ def first_error(log: str) -> str:
                 if not _SNIPPET.match(following):
                     break
                 shown.append(following)
-            return "\n".join(each[:1000] for each in shown)
-    return "\n".join(lines[-_SNIPPET_LINES:])
+            yield "\n".join(each[:1000] for each in shown)
+
+
+def first_error(log: str) -> str:
+    """The first error, or the end of a log in which none is recognised."""
+    return next(errors_in(log), None) or "\n".join(log.splitlines()[-_SNIPPET_LINES:])
 
 
 def explain_failure(failure: StepFailed, toolkit: ToolkitFacts) -> BuildError:

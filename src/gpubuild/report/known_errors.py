@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpubuild.report.missing_packages import header_fix, library_fix
+from gpubuild.report.removed_names import edit_for_removed_name
 
 RDC_FIX = "set rdc = true (--rdc), which also runs the device link"
 _MISSING_HEADER = re.compile(
@@ -18,7 +19,7 @@ _MISSING_HEADER = re.compile(
     re.VERBOSE,
 )
 # GNU ld says "cannot find -lfoo", and lld "unable to find library -lfoo".
-_MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w.+-]+)")
+MISSING_LIBRARY = re.compile(r"(?:cannot find|unable to find library) -l([\w.+-]+)")
 # The first architecture that has each of these, as a compiler names it when it is missing:
 #   error: identifier "__reduce_add_sync" is undefined
 #   error: no instance of overloaded function "atomicAdd" ... argument types are: (float2 *, float2)
@@ -76,11 +77,6 @@ RULES = (
             "the last that builds with C++17 by default, and 2.13 the last that accepts "
             "-std=c++17"
         ),
-    ),
-    Rule(
-        r"DeprecatedTypeProperties.*ScalarType",
-        sample="error: cannot convert 'const at::DeprecatedTypeProperties' to 'c10::ScalarType'",
-        fix="pass x.scalar_type() to the AT_DISPATCH macro, in place of x.type()",
     ),
     Rule(
         r"""(?x)
@@ -184,17 +180,6 @@ RULES = (
         fix="the host compiler is too old. Install a newer one, and set CXX to it",
     ),
     Rule(
-        r"""(?x)
-        (?: operator\ "[-+*/<>=!]+"\ matches | suitable\ conversion | suitable\ constructor )
-        .* __half
-        """,
-        sample='error: no operator "+" matches these operands: __half + __half',
-        fix=(
-            "torch's flags turn off the operators of __half. Use intrinsics such as __hadd, or "
-            "add the nvcc flags -U__CUDA_NO_HALF_OPERATORS__ -U__CUDA_NO_HALF_CONVERSIONS__"
-        ),
-    ),
-    Rule(
         r"inlining failed in call to .*always_inline.*target specific option",
         sample=(
             "error: inlining failed in call to 'always_inline' 'f': target specific option mismatch"
@@ -244,8 +229,10 @@ def _for_old_target(error: str, capability: int) -> str | None:
 def known_fix(error: str, facts: Facts) -> str | None:
     if match := _MISSING_HEADER.search(error):
         return header_fix(next(filter(None, match.groups())), facts.cuda_release, facts.on_rocm)
-    if match := _MISSING_LIBRARY.search(error):
+    if match := MISSING_LIBRARY.search(error):
         return library_fix(match[1], facts.cuda_release)
+    if edit := edit_for_removed_name(error):
+        return edit
     for rule in RULES:
         if match := re.search(rule.pattern, error, re.S):
             return rule.fix.format(*match.groups(), install=facts.install)

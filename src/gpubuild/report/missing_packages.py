@@ -29,6 +29,7 @@ _CUDA_PARTS = (
     (r"crt/", "crt", "cuda-crt"),
     (r"cuda(?:\.h|_runtime|_fp|_bf16|rt|devrt)", "cudart", "cuda-cudart-dev"),
 )
+HEADER_ONLY_LIBRARIES = ("nvToolsExt",)  # CUDA has replaced these with headers alone
 _FIRST_RELEASE_ON_PYPI = "12.6"  # of the cuda-toolkit package
 # The start of `hipblas/hipblas.h` or `rocprim/rocprim.hpp`, which is also the package's name.
 _ROCM_PARTS = re.compile(
@@ -104,6 +105,8 @@ def library_fix(name: str, cuda_release: str | None = None) -> str:
             "that is the driver's library. Link a stub of it: conda install -c conda-forge"
             " cuda-driver-dev, or add the lib64/stubs of a full toolkit to the library folders"
         )
+    if name in HEADER_ONLY_LIBRARIES:
+        return f"CUDA has replaced that library with headers: remove {name} from the libraries"
     if name.endswith(("_static", "_static_nocallback")) and not name.startswith("cudart"):
         package = f"lib{name.partition('_')[0]}-static"
         return f"NVIDIA's wheels have no static libraries: conda install -c conda-forge {package}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +32,7 @@ from gpubuild.flags import nvcc
 from gpubuild.flags.nvcc import TARGET_OPTIONS, parse_options
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.machine.machine import Machine
-from gpubuild.machine.python import Python
+from gpubuild.machine.nvidia_wheels import wheel_folders
 from gpubuild.machine.torch import Torch
 from gpubuild.model import Extension, Source
 from gpubuild.model.project import CUDA_FILE_KINDS
@@ -170,28 +169,12 @@ def _unit(setup: Setup, source: Source) -> Unit:
     return plain
 
 
-def _wheel_folders(python: Python, toolkit: CudaToolkit) -> list[tuple[str, str]]:
-    """The folders of NVIDIA's wheels for this toolkit, each with the site-packages that holds it.
-
-    From CUDA 13 on the wheels share `nvidia/cu13`. Before, each had one, such as `nvidia/cublas`.
-    """
-    major = toolkit.version[0]
-    found = []
-    for site in python.search_path:
-        for folder in sorted(glob.glob(f"{glob.escape(site)}/nvidia/[cn]*")):
-            name = os.path.basename(folder)
-            is_shared = name.removeprefix("cu").isdecimal()
-            if name == f"cu{major}" or (major < 13 and not is_shared):
-                found.append((folder, site))
-    return found
-
-
 def _with_toolkit(
     extension: Extension, context: Context, toolkit: CudaToolkit
 ) -> tuple[Extension, Context]:
     """Add the toolkit, and the wheels that hold the libraries which it lacks."""
     settings = extension.settings
-    wheels = dict(_wheel_folders(context.machine.python, toolkit))
+    wheels = dict(wheel_folders(context.machine.python, toolkit.version[0]))
     headers = [folder for folder in toolkit.include_dirs if folder != "/usr/include"]
     lacking = [] if toolkit.find_header("cusparse.h") else [f"{w}/include" for w in wheels]
     # A wheel's copy comes first: it is the one that will be there at run time.

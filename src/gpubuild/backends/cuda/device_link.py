@@ -10,7 +10,7 @@ from gpubuild.backends.cuda.flags import nvcc_options
 from gpubuild.backends.cuda.nvcc import NO_FLAG_VARIABLES, as_path_options, nvcc_program
 from gpubuild.backends.cuda.targets import gencode_options
 from gpubuild.backends.cuda.toolkit import CudaToolkit
-from gpubuild.backends.host.link import find_library
+from gpubuild.backends.host.libraries import find_library
 from gpubuild.backends.host.units import OBJECT
 from gpubuild.backends.targets import Targets
 from gpubuild.engine import Blob, Step

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +9,12 @@ from pathlib import Path
 
 from gpubuild.backends.context import Context
 from gpubuild.backends.host import flags as hostflags
+from gpubuild.backends.host.driver_stub import DRIVER, STUB, driver_stub, find_driver_header
+from gpubuild.backends.host.libraries import (
+    LIBRARY_ENDINGS,
+    find_for_linker,
+    find_outside_search_path,
+)
 from gpubuild.backends.host.xcode import targets_apple
 from gpubuild.backends.plan import Compiled
 from gpubuild.engine import SCRATCH, Blob, Engine, Step
@@ -24,20 +29,8 @@ from gpubuild.machine.python import is_temporary
 from gpubuild.model import Extension
 
 _OUTPUT = "linked"
-_LIBRARY_ENDINGS = (".so", ".dylib", ".a")
 # At link time these add start-up code that flushes denormals in the whole process.
 _FAST_MATH = ("-ffast-math", "-funsafe-math-optimizations", "-Ofast")
-
-
-def find_library(name: str, folders: Sequence[str], root: Path) -> Path | None:
-    """The file for `-lNAME`. Wheels hold only the versioned one, which the linker cannot find."""
-    patterns = [name[1:]] if name[0] == ":" else [f"lib{name}{end}" for end in _LIBRARY_ENDINGS]
-    for folder in folders:
-        for pattern in patterns:
-            if (path := root / folder / pattern).exists():
-                return path
-    versioned = (sorted((root / each).glob(f"lib{glob.escape(name)}.so.*")) for each in folders)
-    return next((paths[0] for paths in versioned if paths), None)
 
 
 class Linker:
@@ -57,6 +50,7 @@ class Linker:
         self._extension = extension
         self._compiler = compiler
         self._libraries: list[Path] = []
+        self._driver_header: Path | None = None  # set if a stub has to be made from it
         self._apple = targets_apple(compiler)
         if extension.emit == "obj":
             self.flags = ["-r", "-nostdlib", *flags]
@@ -82,22 +76,12 @@ class Linker:
         folders = [*given, *option_values(raw, "-L")]
         yield from map(self._context.relative, settings.objects)
         yield from (f"-L{folder}" for folder in given)
-        runtime_dirs, private = list(settings.runtime_dirs), self._private(folders)
         for name in settings.libraries:
-            if name[0] != ":" and ("/" in name or name.endswith(_LIBRARY_ENDINGS)):
-                yield self._context.relative(name)
-                continue
-            path = self._locate(name, folders)
-            yield f"-l:{path.name}" if path and ".so." in path.name else f"-l{name}"
-            if (
-                path
-                and defaults.adds_rpaths
-                and path.suffix != ".a"
-                and str(path.parent) in private
-            ):
-                runtime_dirs.append(str(path.parent))
-        for name in option_values(raw, "-l"):
-            self._locate(name, folders)
+            is_path = name[0] != ":" and ("/" in name or name.endswith(LIBRARY_ENDINGS))
+            yield self._context.relative(name) if is_path else self._library_flag(name, folders)
+        named = list(self._libraries) if defaults.adds_rpaths else []
+        raw = list(self._with_libraries_found(raw, folders))
+        runtime_dirs = [*settings.runtime_dirs, *self._private_folders(named, folders)]
         for folder in dict.fromkeys(filter(None, map(self._runtime_dir, runtime_dirs))):
             spelled = folder.replace("$ORIGIN", "@loader_path") if self._apple else folder
             yield from ("-Xlinker", "-rpath", "-Xlinker", spelled)
@@ -107,23 +91,45 @@ class Linker:
             yield "-Wl,-x" if self._apple else "-s"
         yield from (flag for flag in raw if flag not in (*_FAST_MATH, "-shared"))
 
-    def _private(self, folders: Sequence[str]) -> set[str]:
-        """The given folders that the loader does not search by itself. Stubs must never load."""
-        paths = {str(self._context.root / folder) for folder in folders}
-        return {p for p in paths - set(self._compiler.library_dirs) if not p.endswith("stubs")}
+    def _private_folders(self, libraries: Sequence[Path], folders: Sequence[str]) -> Iterator[str]:
+        """The folders of these libraries that the loader does not search by itself."""
+        given = {str(self._context.root / folder) for folder in folders}
+        private = given - set(self._compiler.library_dirs)
+        for path in libraries:
+            # Stubs must never load.
+            if path.suffix != ".a" and str(path.parent) in private and path.parent.name != "stubs":
+                yield str(path.parent)
 
-    def _locate(self, name: str, folders: Sequence[str]) -> Path | None:
-        """Find the file for `-lNAME`, and add it to the link's inputs."""
-        from_env = self._context.environment.folders("LIBRARY_PATH")
-        system = [*from_env, *self._compiler.library_dirs]
-        root = self._context.root
-        path = find_library(name, folders, root)
-        if path is None and (path := find_library(name, system, root)) and ".so." in path.name:
-            return None  # a run-time package without its development files
-        if path:
+    def _library_flag(self, name: str, folders: Sequence[str]) -> str:
+        """What to give the linker for `-lNAME`. The file that it names joins the link's inputs."""
+        context = self._context
+        if path := find_for_linker(name, folders, context, self._compiler):
             # Flags such as -Bstatic choose the archive beside it.
             self._libraries += [path, path.with_name(f"lib{name}.a")]
-        return path
+            return f"-l:{path.name}" if ".so." in path.name else f"-l{name}"
+        if path := find_outside_search_path(name, context):
+            self._libraries.append(path)
+            return str(path)
+        if name == DRIVER:
+            self._driver_header = find_driver_header(self._extension, self._compiler, context.root)
+            if self._driver_header:
+                return f"{SCRATCH}/{STUB}"
+        return f"-l{name}"
+
+    def _with_libraries_found(self, flags: Sequence[str], folders: Sequence[str]) -> Iterator[str]:
+        """Raw link flags, with `_library_flag` applied to -lNAME, -l NAME and -Wl,-lNAME."""
+
+        def found(word: str) -> str:
+            is_library = word.startswith("-l") and word[2:] in names
+            return self._library_flag(word[2:], folders) if is_library else word
+
+        names = option_values(flags, "-l")
+        words = iter(flags)
+        for word in words:
+            if word.startswith("-Wl,"):
+                yield ",".join(map(found, word.split(",")))
+            else:
+                yield found(word + next(words, "") if word == "-l" else word)
 
     def _runtime_dir(self, folder: str) -> str | None:
         """The rpath for a folder. In a wheel it has to hold wherever that is installed."""
@@ -161,6 +167,8 @@ class Linker:
             return objects[0]
         inputs = {f"{index}.o": blob for index, blob in enumerate(objects)}
         staged = [f"{SCRATCH}/{name}" for name in inputs]
+        if header := self._driver_header:
+            inputs[STUB] = await driver_stub(engine, self._compiler, header, self._extension.name)
         step = Step(
             "link",
             ((self._compiler.program, *staged, *self.flags, "-o", f"{SCRATCH}/{_OUTPUT}"),),

@@ -7,7 +7,7 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from gpubuild.machine.machine import Machine
 
 _DEFAULT_DIRS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 _IN_EVERY_PYTHON = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0")
+_GLOBAL_LIBRARIES = "libtorch_global_deps.so"  # torch opens this one with RTLD_GLOBAL
 OF_TORCH = re.compile(r"lib(c10|torch|shm|caffe2)\w*\.so")
 
 
@@ -28,6 +29,7 @@ class Closure:
     found: dict[str, str] = field(default_factory=dict)  # paths by name, in the order of loading
     missing: list[str] = field(default_factory=list)
     after_torch: list[str] = field(default_factory=list)  # found only once torch is imported
+    global_scope: list[str] = field(default_factory=list)  # more files whose symbols it sees
 
 
 def _expanded(folders: Iterable[str], path: str) -> list[str]:
@@ -44,6 +46,7 @@ class Loader:
         self._unpacked = unpacked
         self._linkages: dict[str, Linkage | None] = {}
         self._defined: dict[str, set[bytes]] = {}
+        self._opened: dict[str, dict[str, str]] = {}
 
     def _file(self, path: str) -> Path:
         return self._unpacked.get(os.path.normpath(path), Path(path))
@@ -77,13 +80,27 @@ class Loader:
         # As in: libz.so.1 (libc6,x86-64) => /lib/x86_64-linux-gnu/libz.so.1
         return re.findall(r"(?m)^\s+(\S+) \(.*\) => (.*)$", listing)
 
-    @cached_property
-    def _torch_dirs(self) -> list[str]:
-        """Where `import torch` loads libraries from."""
-        if (torch := self._machine.torch) is None:
-            return []
-        wheels = glob.glob(f"{glob.escape(str(torch.root.parent))}/nvidia/*/lib")
-        return [torch.library_dir, *sorted(wheels)]
+    def _opened_by_torch(self, library: str) -> dict[str, str]:
+        """One of torch's libraries and all that it brings in, with their paths by name."""
+        if library not in self._opened:
+            self._opened[library] = {}
+            torch = self._machine.torch
+            if torch and (linkage := self.linkage(path := f"{torch.library_dir}/{library}")):
+                # Where a wheel is not beside torch, torch looks for it and loads it by its path.
+                wheels = sorted(glob.glob(f"{glob.escape(str(torch.root.parent))}/nvidia/*/lib"))
+                closure = self._closure(path, linkage, {}, wheels)
+                self._opened[library] = {library: path, **closure.found}
+        return self._opened[library]
+
+    def _with_torch(self) -> dict[str, str]:
+        """The libraries that `import torch` loads, and those of torch's own that it may."""
+        torch = self._machine.torch
+        own = glob.glob(f"{glob.escape(torch.library_dir)}/lib*.so") if torch else []
+        return {
+            **{name: path for path in own if OF_TORCH.fullmatch(name := os.path.basename(path))},
+            **self._opened_by_torch("libtorch_python.so"),
+            **self._opened_by_torch(_GLOBAL_LIBRARIES),
+        }
 
     def _first(self, paths: Iterable[str], processor: str) -> str | None:
         fitting = (p for p in paths if (it := self.linkage(p)) and it.processor == processor)
@@ -102,7 +119,10 @@ class Loader:
         paths += [os.path.join(folder, name) for folder in _DEFAULT_DIRS]
         return self._first(paths, own.processor)
 
-    def closure(self, path: str, linkage: Linkage) -> Closure:
+    def _closure(
+        self, path: str, linkage: Linkage, loaded: Mapping[str, str], last: Sequence[str] = ()
+    ) -> Closure:
+        """A library that is `loaded` already is never searched for. `last` are more folders."""
         closure = Closure()
         executable, python = self.python
         # conda's Python has an rpath, and every library that it loads inherits it.
@@ -114,25 +134,48 @@ class Loader:
             for name in own.needed:
                 if name in closure.found or name in closure.missing:
                     continue
-                found = self._search(name, user, own, rpath)
-                if found is None or OF_TORCH.fullmatch(name):
-                    beside = (os.path.join(folder, name) for folder in self._torch_dirs)
-                    with_torch = self._first(beside, own.processor)
-                    if with_torch and not found and not in_torch:
-                        closure.after_torch.append(name)
-                    found = with_torch or found
+                searched = self._search(name, user, own, rpath)
+                if name in loaded and not searched and not in_torch:
+                    closure.after_torch.append(name)
+                elsewhere = (os.path.join(folder, name) for folder in last)
+                found = loaded.get(name) or searched or self._first(elsewhere, own.processor)
                 if found and (its := self.linkage(found)):
                     closure.found[name] = os.path.normpath(found)
-                    queue.append((found, its, rpath, in_torch or bool(OF_TORCH.fullmatch(name))))
+                    queue.append((found, its, rpath, in_torch or name in loaded))
                 elif not in_torch:  # torch has its own ways to find what it needs
                     closure.missing.append(name)
         return closure
 
-    def unresolved(self, needed: set[bytes], closure: Closure) -> list[bytes]:
-        missing = {name for name in needed if not name.startswith((b"Py", b"_Py"))}
+    def closure(self, path: str, linkage: Linkage, with_torch: bool = False) -> Closure:
+        """What loading a file brings in. torch comes first if it has to, or if `with_torch`."""
+        if not (with_torch or any(map(OF_TORCH.fullmatch, linkage.needed))):
+            alone = self._closure(path, linkage, {})
+            if not alone.missing:
+                return alone
+        closure = self._closure(path, linkage, self._with_torch())
+        closure.global_scope = list(self._opened_by_torch(_GLOBAL_LIBRARIES).values())
+        return closure
+
+    def lacking_versions(self, linkage: Linkage, closure: Closure) -> list[tuple[str, str]]:
+        """Each symbol version that a file needs, with the path of the library that lacks it."""
+        return [
+            (version, path)
+            for name, version in linkage.needed_versions
+            if (path := closure.found.get(name))
+            and (provider := self.linkage(path))
+            and provider.versions
+            and version not in provider.versions
+        ]
+
+    def providers(self, closure: Closure) -> list[str]:
+        """The files in which the loader looks for symbols."""
         executable, python = self.python
         always = [self._search(name, executable, python, []) for name in _IN_EVERY_PYTHON if python]
-        for path in filter(None, [*closure.found.values(), *always]):
+        return list(filter(None, [*always, *closure.found.values(), *closure.global_scope]))
+
+    def unresolved(self, needed: set[bytes], closure: Closure) -> list[bytes]:
+        missing = {name for name in needed if not name.startswith((b"Py", b"_Py"))}
+        for path in self.providers(closure):
             if missing:
                 missing -= self.defined(path)
         return sorted(missing)

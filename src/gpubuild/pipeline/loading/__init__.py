@@ -1,0 +1,1 @@
+"""The check that a library which has just been linked will load."""

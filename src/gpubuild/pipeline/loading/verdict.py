@@ -1,0 +1,75 @@
+"""Fails the build of a module that cannot load, or warns where it may load in the end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from gpubuild.backends.plan import Plan
+from gpubuild.errors import BuildError
+from gpubuild.machine.demangle import listed_symbols
+from gpubuild.narrowing.linkcheck import OF_TORCH
+from gpubuild.pipeline.loading import suppliers
+from gpubuild.pipeline.loading.faults import LoadFaults
+from gpubuild.pipeline.loading.known_libraries import library_of
+from gpubuild.report.missing_packages import library_fix
+
+
+def _version_error(plan: Plan, version: str, library: str) -> BuildError:
+    cause = f"it needs {version} from its compiler, {plan.compiler}, and {library} lacks that"
+    if "CXX" not in version:
+        return BuildError(cause, "build with the compiler and the libraries of this system")
+    return BuildError(
+        cause,
+        "update that libstdc++ (conda install -c conda-forge 'libstdcxx-ng>=13' libstdcxx), or set"
+        " CXX to an older compiler",
+    )
+
+
+def _symbol_error(plan: Plan, symbols: Sequence[str]) -> BuildError:
+    listed = listed_symbols(symbols, plan.context.environment)
+    cause = f"it uses what none of its sources and libraries defines:{listed}"
+    if library := next(filter(None, map(library_of, symbols)), None):
+        return BuildError(cause, f"link lib{library}; to get it, {library_fix(library)}")
+    if all(OF_TORCH.match(symbol.encode()) for symbol in symbols):
+        torch = plan.context.machine.torch
+        which = f"torch {torch.version}" if torch else "torch"
+        return BuildError(
+            cause,
+            f"link the libraries of {which}. If it does, that torch does not export these: rebuild"
+            " any object or library that was made for another, or call something else",
+        )
+    return BuildError(
+        cause,
+        "add the source or library that defines them, or make the definition match the"
+        " declaration. If another module supplies them at run time, add the link flag"
+        f" {suppliers.ALLOW_UNDEFINED}",
+    )
+
+
+def _errors(plan: Plan, faults: LoadFaults) -> Iterator[tuple[BuildError, str | None]]:
+    """Each fault, with the reason why the library may load all the same, if there is one."""
+    elsewhere = "it is built for other machines" if plan.context.for_shipping else None
+    if faults.versions:
+        yield _version_error(plan, *faults.versions[-1]), elsewhere
+    if faults.missing:
+        by_hand = suppliers.opens_libraries_itself(plan) and "the project opens libraries itself"
+        error = BuildError(
+            f"{', '.join(faults.missing)} would not be found",
+            "install it, or put it beside the module and add the link flag -Wl,-rpath,$ORIGIN",
+        )
+        yield error, elsewhere or by_hand or None
+    if symbols := faults.unresolved:
+        # Nothing but torch's libraries and CUDA's supplies their symbols.
+        is_owned = any(library_of(each) or OF_TORCH.match(each.encode()) for each in symbols)
+        supplier = suppliers.symbol_supplier(plan, symbols, only_if_stated=is_owned)
+        yield _symbol_error(plan, symbols), supplier
+
+
+def require_loadable(plan: Plan, faults: LoadFaults, edit: str | None) -> None:
+    """`edit` is that of a mend which was not applied, and is then the best fix."""
+    name = plan.extension.name
+    for error, excuse in _errors(plan, faults):
+        if faults.is_module and not excuse:
+            raise BuildError(f"{name} would fail to load, as {error.cause}", edit or error.fix)
+        excuse = excuse or "the program that loads it may supply that"
+        plan.context.note(f"{name} may fail to load ({excuse}), as {error.cause}", warning=True)

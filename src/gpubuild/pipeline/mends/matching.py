@@ -1,0 +1,69 @@
+"""Finds the mends that a compiler's errors call for."""
+
+from __future__ import annotations
+
+import re
+
+from gpubuild.pipeline.mends.table import SOURCE_MENDS, SourceMend
+from gpubuild.report.explain import errors_in
+
+# How gcc, clang and NVIDIA's front end say that a name is missing. Quotes are made plain first.
+_UNDECLARED = (
+    # 'FLT_MAX' was not declared in this scope; 'std::uint8_t' has not been declared
+    r"'(?P<name>[\w:]+)' (?:was not declared|has not been declared|does not name a|undeclared)",
+    # 'optional' in namespace 'std' does not name a template type; 'sort' is not a member of 'std'
+    r"'(?P<name>\w+)' (?:in namespace|is not a member of) '(?P<scope>\w+)'",
+    # there are no arguments to 'assert' that depend on a template parameter
+    r"there are no arguments to '(?P<name>\w+)'",
+    # use of undeclared identifier 'FLT_MAX'; unknown type name 'uint8_t'
+    r"(?:undeclared identifier|unknown type name) '(?P<name>\w+)'",
+    # no template named 'optional' in namespace 'std'
+    r"no \w+ named '(?P<name>\w+)' in namespace '(?P<scope>\w+)'",
+    # identifier "FLT_MAX" is undefined
+    r"identifier '(?P<name>\w+)' is undefined(?! in device code)",
+    # namespace "thrust" has no member "sort"
+    r"namespace '(?P<scope>\w+)' has no member (?:class )?'(?P<name>\w+)'",
+    # incomplete type "std::array<int, 2>" is not allowed; undefined template 'std::array<int, 2>'
+    r"(?:incomplete type|undefined template) '(?:const |struct )*(?P<name>std::\w+)",
+    # variable 'std::array<int, 2> a' has initializer but incomplete type
+    r"'(?:const )?(?P<name>std::\w+)[^']*' has (?:initializer but )?incomplete type",
+    # gcc does not name an enum's missing base type, but quotes the line: enum class A : uint8_t {
+    r"\| *enum (?:class |struct )?\w+ *: *(?P<name>[\w:]+)",
+)
+_MISSING_HEADER = (
+    r"fatal error: (\S+): No such file",
+    r"fatal error: '([^']+)' file not found",
+    r"cannot open source file '([^']+)'",
+)
+_QUOTES = str.maketrans('"\u2018\u2019', "'" * 3)
+
+
+def _undeclared_names(error: str) -> set[str]:
+    names = {f"<{header}>" for pattern in _MISSING_HEADER for header in re.findall(pattern, error)}
+    for pattern in _UNDECLARED:
+        for match in re.finditer(pattern, error):
+            scope = match.groupdict().get("scope")
+            names.add(f"{scope}::{match['name']}" if scope else match["name"])
+    return names
+
+
+def mends_for_error(error: str) -> list[SourceMend]:
+    """The mends for one error, which is given with the lines that show its place."""
+    error = error.translate(_QUOTES)
+    names = _undeclared_names(error)
+    return [
+        mend
+        for mend in SOURCE_MENDS
+        if any(re.fullmatch(mend.undeclared, name) for name in names)
+        or (mend.message and re.search(mend.message, error, re.DOTALL))
+    ]
+
+
+def mends_for_log(log: str) -> list[SourceMend]:
+    """The mends for all the errors, or none if the first has none: the compile would fail again."""
+    found: list[SourceMend] = []
+    for error in errors_in(log):
+        found += mends_for_error(error)
+        if not found:
+            break
+    return list(dict.fromkeys(found))

@@ -14,9 +14,10 @@ _DEVICE_ATTRIBUTES = {
     "memoryClockRate": "MemoryClockRate",
     "singleToDoublePrecisionPerfRatio": "SingleToDoublePrecisionPerfRatio",
 }
+# error: class "cudaDeviceProp" has no member "clockRate"
 _NO_MEMBER = re.compile(
     r"""
-      cudaDeviceProp\W.*no\ member\ (?:named\ )?\W(\w+)    # class "cudaDeviceProp" has no member "x"
+      cudaDeviceProp\W.*no\ member\ (?:named\ )?\W(\w+)    # NVIDIA and gcc
     | no\ member\ named\ '(\w+)'\ in\ '\w*\ ?cudaDeviceProp    # clang
     """,
     re.VERBOSE,

@@ -20,6 +20,8 @@ STUB = "libcuda.so"
 _FUNCTION = re.compile(rb"\bcu[A-Z]\w+")  # cuInit, or cuMemAlloc_v2 in a #define
 # The macros of cuda.h paste these onto a name when each thread has its own default stream.
 _SUFFIXES = (b"", b"_ptds", b"_ptsz")
+# Thousands of aliases compile much faster than thousands of functions.
+_ALIAS = b'void %s(void) __attribute__((alias("stub")));\n'
 
 
 def find_driver_header(extension: Extension, compiler: HostCompiler, root: Path) -> Path | None:
@@ -36,8 +38,9 @@ def find_driver_header(extension: Extension, compiler: HostCompiler, root: Path)
 async def driver_stub(engine: Engine, compiler: HostCompiler, header: Path, owner: str) -> Blob:
     # The functions for OpenGL, EGL and the profiler are declared beside it, as in cudaGL.h.
     headers = [header, *header.parent.glob("cuda[A-Z]*.h")]
-    names = sorted({name for each in headers for name in _FUNCTION.findall(each.read_bytes())})
-    source = b"".join(b"void %s%s(void) {}\n" % (name, end) for name in names for end in _SUFFIXES)
+    names = {name for each in headers for name in _FUNCTION.findall(each.read_bytes())}
+    symbols = sorted({name + suffix for name in names for suffix in _SUFFIXES})
+    source = b"static void stub(void) {}\n" + b"".join(_ALIAS % symbol for symbol in symbols)
     flags = ("-shared", "-fPIC", "-nostdlib", "-w", f"-Wl,-soname,{STUB}.1")
     step = Step(
         "driver stub",

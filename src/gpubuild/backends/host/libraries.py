@@ -10,11 +10,19 @@ from pathlib import Path
 from gpubuild.backends.context import Context
 from gpubuild.backends.host.driver_stub import DRIVER, find_driver_header
 from gpubuild.backends.plan import Plan
+from gpubuild.flags.host import option_values
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.machine.nvidia_wheels import wheel_folders
 
 LIBRARY_ENDINGS = (".so", ".dylib", ".a")
+_LOCAL_DIRS = ("/usr/local/lib64", "/usr/local/lib")  # ld searches these, and gcc does not say so
 _CONDA_STUBS = ("lib/stubs", "targets/*/lib/stubs")
+
+
+def folders_in_flags(flags: Sequence[str]) -> list[str]:
+    """The library folders in raw link flags, also those that -Wl passes to the linker."""
+    words = (flag.split(",")[1:] if flag.startswith("-Wl,") else [flag] for flag in flags)
+    return option_values([word for each in words for word in each if word != "-Xlinker"], "-L")
 
 
 def find_library(name: str, folders: Sequence[str], root: Path) -> Path | None:
@@ -34,7 +42,7 @@ def find_for_linker(
     """The library in `folders`, or else in the linker's own."""
     if path := find_library(name, folders, context.root):
         return path
-    system = [*context.environment.folders("LIBRARY_PATH"), *compiler.library_dirs]
+    system = [*context.environment.folders("LIBRARY_PATH"), *compiler.library_dirs, *_LOCAL_DIRS]
     path = find_library(name, system, context.root)
     # A versioned file alone is a run-time package without its development files.
     return None if path and ".so." in path.name else path

@@ -14,6 +14,7 @@ from gpubuild.backends.host.libraries import (
     LIBRARY_ENDINGS,
     find_for_linker,
     find_outside_search_path,
+    folders_in_flags,
 )
 from gpubuild.backends.host.xcode import targets_apple
 from gpubuild.backends.plan import Compiled
@@ -21,7 +22,6 @@ from gpubuild.engine import SCRATCH, Blob, Engine, Step
 from gpubuild.engine.cache.files import signature
 from gpubuild.flags.host import (
     named_linkers,
-    option_values,
     untracked_flag,
 )
 from gpubuild.machine.compiler import HostCompiler
@@ -73,7 +73,7 @@ class Linker:
         settings, defaults = self._extension.settings, self._extension.defaults
         raw = [*self._compiler.flags, *defaults.link_flags, *settings.link_flags]
         given = [self._context.relative(folder) for folder in settings.library_dirs]
-        folders = [*given, *option_values(raw, "-L")]
+        folders = [*given, *folders_in_flags(raw)]
         yield from map(self._context.relative, settings.objects)
         yield from (f"-L{folder}" for folder in given)
         for name in settings.libraries:
@@ -105,8 +105,8 @@ class Linker:
         context = self._context
         if path := find_for_linker(name, folders, context, self._compiler):
             # Flags such as -Bstatic choose the archive beside it.
-            self._libraries += [path, path.with_name(f"lib{name}.a")]
-            return f"-l:{path.name}" if ".so." in path.name else f"-l{name}"
+            self._libraries += [path, path.parent / f"lib{name}.a"]
+            return f"-l:{path.name}" if ".so." in path.name and name[0] != ":" else f"-l{name}"
         if path := find_outside_search_path(name, context):
             self._libraries.append(path)
             return str(path)
@@ -120,10 +120,9 @@ class Linker:
         """Raw link flags, with `_library_flag` applied to -lNAME, -l NAME and -Wl,-lNAME."""
 
         def found(word: str) -> str:
-            is_library = word.startswith("-l") and word[2:] in names
+            is_library = word.startswith("-l") and word != "-l"
             return self._library_flag(word[2:], folders) if is_library else word
 
-        names = option_values(flags, "-l")
         words = iter(flags)
         for word in words:
             if word.startswith("-Wl,"):

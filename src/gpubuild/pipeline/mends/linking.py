@@ -6,10 +6,9 @@ import os
 import re
 from dataclasses import dataclass
 
-from gpubuild.backends.host.libraries import find_anywhere, is_linkable
+from gpubuild.backends.host.libraries import find_anywhere, folders_in_flags, is_linkable
 from gpubuild.backends.plan import Plan
 from gpubuild.backends.registry import plan_again
-from gpubuild.flags.host import option_values
 from gpubuild.machine.ld_search import Loader
 from gpubuild.narrowing.linkcheck import OF_TORCH
 from gpubuild.pipeline.loading.faults import LoadFaults
@@ -59,7 +58,7 @@ class ChosenMend:
 def _library_folders(plan: Plan) -> list[str]:
     extension = plan.extension
     raw = [*plan.compiler.flags, *extension.defaults.link_flags, *extension.settings.link_flags]
-    return [*extension.settings.library_dirs, *option_values(raw, "-L")]
+    return [*extension.settings.library_dirs, *folders_in_flags(raw)]
 
 
 def _for_abi(plan: Plan, faults: LoadFaults) -> ChosenMend | None:

@@ -13,7 +13,7 @@ from gpubuild.model import Choice, Extension, Project
 from gpubuild.model.project import GPU_BACKENDS
 
 
-def _torch_flavour(torch: Torch) -> tuple[str, str]:
+def torch_flavour(torch: Torch) -> tuple[str, str]:
     """The back end that this torch was built for, and torch's name for it."""
     if torch.hip:
         return "hip", "a ROCm"
@@ -43,7 +43,7 @@ def pick_backend(
     if not names:
         return Choice("cpu", "the project has no device code")
     if torch := machine.torch if with_torch else None:
-        flavour, label = _torch_flavour(torch)
+        flavour, label = torch_flavour(torch)
         reason = f"torch {torch.version} is {label} build"
         if flavour in names:
             return Choice(flavour, reason)
@@ -87,10 +87,17 @@ def choose_backend(project: Project, requested: str | None, machine: Machine) ->
     if project.backend:
         return project.backend
     extensions = [extension for extension in project.extensions if extension.uses_gpu]
-    return pick_backend(
-        _able_to_build(extensions) or (GPU_BACKENDS if extensions else ()),
+    if requested and not extensions:
+        check_name(requested)
+        requested = None  # or the build would seem to have kernels
+    able = _able_to_build(extensions)
+    choice = pick_backend(
+        able or (GPU_BACKENDS if extensions else ()),
         requested,
         machine,
         with_torch=any(extension.binding == "torch" for extension in extensions),
         allow_cpu=False,
     )
+    if not able and choice.value != "cpu":
+        return Choice(choice.value, f"{choice.reason}; only its runtime, as no source has kernels")
+    return choice

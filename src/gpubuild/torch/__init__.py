@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 from gpubuild.backends.bindings.torch import HIP_FLAGS, HIPCC_FLAGS, NVCC_FLAGS
+from gpubuild.machine.build_script import running_script
 from gpubuild.torch._original import original_module
 from gpubuild.torch._paths import homes
 
@@ -73,4 +74,12 @@ def __getattr__(name: str) -> Any:
         return homes[name]()
     if importlib.util.find_spec(f"{__name__}.{name}"):
         raise AttributeError(name)  # a submodule, which the import system is about to load
+    if name in ("_get_cuda_arch_flags", "_get_rocm_arch_flags"):
+        from gpubuild.torch._named_gpus import arch_option_for_torch
+
+        return arch_option_for_torch()(getattr(original_module(), name))
     return getattr(original_module(), name)
+
+
+if sys.platform != "win32" and running_script():
+    importlib.import_module(f"{__name__}._gpu_questions").watch_script()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -10,11 +12,16 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 from gpubuild.errors import GpubuildError
+from gpubuild.events import Note
 from gpubuild.model import Project
 from gpubuild.model.read_options import read_options
 from gpubuild.pipeline import open_session
 from gpubuild.report.console import reporting, say
 from gpubuild.report.relay import relay
+from gpubuild.torch import _gpu_questions
+from gpubuild.torch._arch_variables import backend_of, separate_scripts_list
+from gpubuild.torch._file_list import forget_absolute_paths, within
+from gpubuild.torch._named_gpus import arch_option_for_torch, refuse_unknown_properties
 from gpubuild.torch._original import original_module, set_by_script
 from gpubuild.torch._paths import installed_torch, script_environment
 from gpubuild.torch._translate import read_script, translate
@@ -74,6 +81,20 @@ class BuildExtension(build_ext):
         super().finalize_options()
         self.force = True  # or setuptools would judge its in-place copy by timestamps
 
+    def get_source_files(self) -> list[str]:
+        """For the list of the project's files, in which setuptools refuses an absolute path."""
+        egg_info: Any = self.distribution.get_command_obj("egg_info")
+        if egg_info.egg_info:
+            forget_absolute_paths(Path(egg_info.egg_info, "SOURCES.txt"))
+        # setuptools lists the relative `depends`, and passes over the others.
+        depends = [path for ext in self.extensions for path in ext.depends if os.path.isabs(path)]
+        paths = [*super().get_source_files(), *filter(os.path.isfile, depends)]
+        relative = {os.fspath(path): within(Path.cwd(), os.fspath(path)) for path in paths}
+        outside = [path for path, inside in relative.items() if not inside and path not in depends]
+        if outside and "sdist" in getattr(self.distribution, "commands", ()):
+            say(f"gpubuild: warning: the sdist lacks {', '.join(outside)}, outside the project")
+        return list(filter(None, relative.values()))
+
     def build_extensions(self) -> None:
         self.check_extensions_list(self.extensions)
         # An override may prepare each extension or use its file, so it must see them one by one.
@@ -97,24 +118,35 @@ class BuildExtension(build_ext):
         try:
             if ours:
                 self._build_with_gpubuild(ours)
+            if reason := next(filter(None, reasons), None):
+                say(f"gpubuild: note: torch's own builder takes over, as {reason}")
+                with arch_option_for_torch():
+                    self._build_with_torch([ext for ext in extensions if ext not in ours])
         except GpubuildError as error:
             relay("error", str(error))
             _spare_the_traceback()
             raise BuildFailed(str(error)) from None
-        if len(ours) < len(extensions):
-            say(f"gpubuild: note: torch's own builder takes over, as {next(filter(None, reasons))}")
-            self._build_with_torch([ext for ext in extensions if ext not in ours])
 
     def _build_with_gpubuild(self, extensions: list[Any]) -> None:
         environment, torch = script_environment(), installed_torch()
         options = read_options(environment)
         script = read_script(self.compiler, environment)
-        translated = tuple(translate(self, ext, script, torch, environment) for ext in extensions)
+        environment, own_list = separate_scripts_list(environment, options, backend_of(torch))
+        archs = own_list.text if own_list else None
+        translated = [translate(self, ext, script, torch, environment, archs) for ext in extensions]
+        for extension in translated:
+            refuse_unknown_properties(extension.settings)
         with (
             reporting(options) as listener,
             open_session(environment, options, listener) as session,
         ):
-            session.execute(session.plan(Project(environment.cwd, translated)))
+            if own_list and not options.arch and any(each.uses_gpu for each in translated):
+                session.announce(Note(str(own_list)))
+            plans = session.plan(Project(environment.cwd, tuple(translated)))
+            if watch := _gpu_questions.watch:
+                for note in watch.notices.about_plans(plans):
+                    session.announce(note)
+            session.execute(plans)
 
     def _reason_for_torch(self, ext: Any) -> str | None:
         """Why only torch's own builder can build this extension as the script means it."""

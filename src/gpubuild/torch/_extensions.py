@@ -12,6 +12,7 @@ from gpubuild.backends.bindings.python import without_abi3_note
 from gpubuild.backends.bindings.torch import libraries
 from gpubuild.machine.python import find_python
 from gpubuild.report.console import say
+from gpubuild.torch import _gpu_questions
 from gpubuild.torch._paths import include_paths, installed_torch, library_paths, script_environment
 
 Sources = Iterable[str | os.PathLike[str]]
@@ -37,7 +38,10 @@ def _extension(
     for key, more in additions.items():
         kwargs[key] = [*map(os.fspath, kwargs.get(key) or ()), *more]
     kwargs["language"] = "c++"
-    return setuptools.Extension(name, [os.fspath(each) for each in sources], *args, **kwargs)
+    extension = setuptools.Extension(name, [os.fspath(each) for each in sources], *args, **kwargs)
+    if watch := _gpu_questions.watch:
+        watch.notices.extensions.append(extension)
+    return extension
 
 
 def CppExtension(name: str, sources: Sources, *args: Any, **kwargs: Any) -> setuptools.Extension:

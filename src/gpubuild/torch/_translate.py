@@ -101,9 +101,17 @@ def _gpu_flags(flags: tuple[str, ...], torch: Torch) -> tuple[str, ...]:
 
 
 def translate(
-    command: Any, ext: Any, script: Script, torch: Torch, environment: Environment
+    command: Any,
+    ext: Any,
+    script: Script,
+    torch: Torch,
+    environment: Environment,
+    archs: str | None = None,
 ) -> Extension:
-    """`ext` is a `setuptools.Extension`, and `command` the `build_ext` that is building it."""
+    """`ext` is a `setuptools.Extension`, and `command` the `build_ext` that is building it.
+
+    `archs` is the list of targets that the script wrote into a variable.
+    """
     compiler, debug = command.compiler, bool(command.debug)
     macros: list[Any] = [
         *ext.define_macros,
@@ -133,6 +141,7 @@ def translate(
         device_flags=device_flags,
         device_link_flags=_gpu_flags(device_link, torch) if device_link else (),
         link_flags=_strings(ext.extra_link_args),
+        archs=archs,
     )
     mentioned = " ".join([*settings.include_dirs, *settings.host_flags])
     # conda's PREFIX/include is no sign of torch: Python's own headers are below it.

@@ -1,0 +1,51 @@
+"""A list of targets that a script writes into torch's variable is the project's."""
+
+import pytest
+from gpuless_torch import BUILD, KERNEL, setup_call, write_gpuless_torch
+
+IMPORTS = "from setuptools import setup\nfrom gpubuild.torch import BuildExtension, CUDAExtension"
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def build(work):
+    def run(written, status=0, **variables):
+        sets = f"import os\nos.environ['TORCH_CUDA_ARCH_LIST'] = {written!r}\n"
+        work.write("setup.py", sets + IMPORTS + setup_call("CUDAExtension('m', ['k.cu'])"))
+        work.write("k.cu", KERNEL)
+        return work.run(*BUILD, env=write_gpuless_torch(work) | variables, status=status).stderr
+
+    return run
+
+
+def test_what_the_toolkit_lacks_is_dropped(work, build, inspect):
+    said = build("Pascal;8.6", TORCH_CUDA_ARCH_LIST="9.0", CUDAARCHS="89")
+    assert "sm_61 (the project's archs) is dropped" in said and "unlike your '9.0'" in said
+    assert inspect("m.so")["sass"] == ["86"] and work.call("m.so") == 42
+
+
+@slow
+@pytest.mark.parametrize(
+    ("written", "variables", "expected"),
+    [
+        ("6.1;9.0a", {"GPUBUILD_ARCH": "9.0"}, ["90a"]),
+        ("", {"TORCH_CUDA_ARCH_LIST": "8.9"}, ["89"]),
+    ],
+)
+def test_where_the_users_list_holds(build, inspect, written, variables, expected):
+    build(written, **variables)
+    assert inspect("m.so")["sass"] == expected
+
+
+@slow
+@pytest.mark.parametrize("written", ["3.7+PTX;6.1", "2.0 2.1(2.0)"])
+def test_a_list_of_no_use_names_the_flag_that_builds(work, build, written):
+    assert "--arch" in build(written, status=1).partition("fix: ")[2]
+    build(written, GPUBUILD_ARCH="8.0")
+    assert work.call("m.so") == 42
+
+
+@slow
+def test_the_users_own_list_is_never_thinned(build):
+    said = build("6.1;8.0", status=1, TORCH_CUDA_ARCH_LIST="6.1;8.0")
+    assert "cannot build for sm_61" in said

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from gpubuild.inject.script_watch import watch_for_torch
+
 # As JSON, the user's folder and the command that fetches packages. Only `install` sets it.
 INSTALLER_VARIABLE = "_GPUBUILD_INSTALLER"
 # The overlay's folder of gpubuild's own dependencies, and the folders in it.
@@ -67,6 +69,7 @@ def install(overlay: str) -> None:
     """Put the drop-in in the place of torch's builder, and supply what a build backend needs."""
     names = abi_folders(importlib.machinery.EXTENSION_SUFFIXES[0])
     sys.meta_path.insert(0, _Redirect([os.path.join(overlay, DEPENDENCIES, n) for n in names]))
+    watch_for_torch()
     installer = os.environ.get(INSTALLER_VARIABLE)  # noqa: TID251
     if installer and _is_build_backend():
         from gpubuild.inject.supply import supply

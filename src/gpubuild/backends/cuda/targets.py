@@ -71,6 +71,12 @@ def _pairs(sass: Iterable[str], ptx: Iterable[str]) -> tuple[Pair, ...]:
     return tuple(sorted(pairs, key=",".join))
 
 
+def _main_archs(sass: Sequence[str], virtual: Iterable[str]) -> tuple[str, ...]:
+    """A list's machine code, and its PTX or LTO IR for capabilities that get no machine code."""
+    numbers = set(map(capability, sass))
+    return ordered([*sass, *(arch for arch in virtual if capability(arch) not in numbers)])
+
+
 def _supports(toolkit: CudaToolkit, arch: str) -> bool:
     number = capability(arch)
     suffix_exists = {"a": number >= 90, "f": number >= 100 and toolkit.version >= (12, 9)}
@@ -241,7 +247,10 @@ class CudaTargetChooser(TargetChooser[CudaTargets]):
         lacking = {arch for arch in named if not _supports(toolkit, arch)}
         kept = tuple(pair for pair in targets.pairs if not lacking & {pair[0], _arch(pair[1])})
         if not kept:
-            raise _unsupported(toolkit, ordered(lacking), targets.reason)
+            error = _unsupported(toolkit, ordered(lacking), targets.reason)
+            if targets.origin is Origin.SOURCE:
+                raise error
+            raise UsageError(error.cause, f"with --arch, {error.fix}")
         for arch in ordered(lacking):
             why = f"{toolkit.title} does not have it"
             self.context.note(f"sm_{arch} ({targets.reason}) is dropped: {why}")
@@ -251,14 +260,19 @@ class CudaTargetChooser(TargetChooser[CudaTargets]):
         """Code written for 90a may not compile for 90, so a plain 90 takes the project's suffix."""
         own: Sequence[str] = ()
         if self.in_flags:
-            own = self.in_flags.of_kind("sm")
+            own = _main_archs(self.in_flags.of_kind("sm"), [a for a, _ in self.in_flags.pairs])
         elif self.project_archs:
-            own = parse_archs(self.project_archs, "the project's archs").sass
-        suffixed = {
-            arch[:-1]: arch
-            for arch in own
-            if arch[-1] in "af" and arch[:-1] not in own and _supports(self._toolkit, arch)
-        }
-        sass = [suffixed.get(arch, arch) for arch in targets.of_kind("sm")]
-        ptx = [suffixed.get(arch, arch) for arch in targets.of_kind("compute")]
+            archs = parse_archs(self.project_archs, "the project's archs")
+            own = _main_archs(archs.sass, archs.ptx)
+
+        def suffixed(arch: str) -> str:
+            if arch in own or not arch.isdecimal():
+                return arch
+            named = [each for each in own if each[:-1] == arch and not each.isdecimal()]
+            # 100f is written for its whole family, so it stands for 103f too.
+            in_family = any(a.endswith("f") and runs_on(f"sm_{a}", int(arch)) for a in own)
+            choices = [*([f"{arch}f"] if in_family else []), *named]
+            return next((a for a in reversed(choices) if _supports(self._toolkit, a)), arch)
+
+        sass, ptx = (map(suffixed, targets.of_kind(kind)) for kind in ("sm", "compute"))
         return replace(targets, pairs=_pairs(sass, ptx))

@@ -22,6 +22,7 @@ from gpubuild.events import Event, Finished, Listener, Note, ignore
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Options, Project
 from gpubuild.pipeline.execute import Built, execute
+from gpubuild.pipeline.native_advice import NativeAdvice
 from gpubuild.pipeline.preflight import clashing_outputs
 from gpubuild.pipeline.resolve import resolve
 from gpubuild.report.journal import Journal
@@ -76,7 +77,9 @@ class Session:
         for clash in clashing_outputs([plan.extension for plan in plans]):
             raise clash
         self.has_executed = True
-        built = execute(plans, self.machine, self.options, self._journal, with_dependencies)
+        advice = NativeAdvice(plans, self._journal)
+        built = execute(plans, self.machine, self.options, advice, with_dependencies)
+        advice.give()
         outputs = tuple(str(plan.extension.output) for plan in plans)
         self._journal(Finished(outputs, self._journal.seconds))
         return built

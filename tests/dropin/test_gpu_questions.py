@@ -236,3 +236,15 @@ def test_torchs_own_builder_follows_arch(work, inspect):
     work.write("setup.py", HEAD + takes_over + setup_call(GATED))
     said = run(work, {"CUDA_VISIBLE_DEVICES": ""}, "--arch", "8.6").stderr
     assert "takes over" in said and inspect("m.so")["sass"] == ["86"]
+
+
+@slow
+def test_a_function_that_was_replaced_already_is_left_alone(work, env):
+    code = """
+        import torch
+        torch.cuda.is_available = lambda: False
+        import gpubuild.torch
+        print(torch.cuda.is_available())
+    """
+    work.write("setup.py", code)
+    assert work.run(*BUILD, env=env | {"GPUBUILD_ARCH": "8.0"}).stdout == "False\n"

@@ -88,9 +88,10 @@ class BuildExtension(build_ext):
             forget_absolute_paths(Path(egg_info.egg_info, "SOURCES.txt"))
         # setuptools lists the relative `depends`, and passes over the others.
         depends = [path for ext in self.extensions for path in ext.depends if os.path.isabs(path)]
-        paths = [*super().get_source_files(), *filter(os.path.isfile, depends)]
-        relative = {os.fspath(path): within(Path.cwd(), os.fspath(path)) for path in paths}
-        outside = [path for path, inside in relative.items() if not inside and path not in depends]
+        sources = list(map(os.fspath, super().get_source_files()))
+        paths = [*sources, *map(os.fspath, filter(os.path.isfile, depends))]
+        relative = {path: within(Path.cwd(), path) for path in paths}
+        outside = [path for path in dict.fromkeys(sources) if not relative[path]]
         if outside and "sdist" in getattr(self.distribution, "commands", ()):
             say(f"gpubuild: warning: the sdist lacks {', '.join(outside)}, outside the project")
         return list(filter(None, relative.values()))

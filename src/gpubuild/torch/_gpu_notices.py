@@ -94,7 +94,8 @@ class Notices:
             if lacking:
                 yield Note(
                     f"{plan.extension.name} gets no machine code for {' '.join(lacking)}, as the"
-                    f" script's own targets beat {gpus.given.reason}\nfix: give that list to --arch",
+                    f" script's own targets beat {gpus.given.reason}\n"
+                    "fix: give that list to --arch",
                     warning=True,
                 )
 

@@ -68,6 +68,8 @@ class Watch:
         if self._is_available or "torch.cuda" not in sys.modules:
             return
         self._is_available = sys.modules["torch.cuda"].is_available
+        if not str(self._is_available.__module__).startswith("torch."):
+            return  # somebody else answers already, as `migrate` does
         for question in _ANSWERS:
             module, _, name = question.rpartition(".")
             if real := getattr(sys.modules.get(module), name, None):

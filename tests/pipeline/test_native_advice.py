@@ -1,9 +1,16 @@
 """The note on what `--arch native` would save."""
 
 import re
+from pathlib import Path
 
 import pytest
 
+from gpubuild.backends.hip import toolkit as rocm
+from gpubuild.backends.plan import Plan, only_object
+from gpubuild.backends.targets import Origin, Targets
+from gpubuild.events import Note, StepFinished
+from gpubuild.model import Extension, Source
+from gpubuild.pipeline.native_advice import NativeAdvice
 from support import ran
 
 FLAGS = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)]
@@ -40,3 +47,22 @@ def test_targets_are_counted_where_one_step_compiles_them_all(work, build):
     work.write("empty.h", "")
     report, (note,) = build([90], flags=[*FLAGS, "-Xcompiler=-include,empty.h"])
     assert ran(report, "nvcc") and "save 1 of the 2 targets" in note and note.endswith("sm_80")
+
+
+def test_amd_targets_are_counted(context, monkeypatch):
+    monkeypatch.setattr(rocm, "visible_gpus", lambda environment: ["gfx90a"])
+    plan = Plan(
+        extension=Extension("m", Path("m.so"), (Source("k.hip"),)),
+        context=context(),
+        backend="hip",
+        compiler=None,
+        targets=Targets(("gfx90a:xnack+", "gfx942", "gfx1100"), Origin.PROJECT, "its archs"),
+        units=(),
+        combine=only_object,
+    )
+    events = []
+    advice = NativeAdvice([plan], events.append)
+    advice(StepFinished(0, "hip", "k.hip", None, "ran"))
+    advice.give()
+    saving = "--arch native would save 2 of the 3 targets"
+    assert events[-1] == Note(f"{saving}: no visible GPU needs the project's gfx942 gfx1100")

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Executor
 from typing import Any, TypeVar
+
+from gpubuild.engine.threads import Threads
 
 T = TypeVar("T")
 
@@ -42,15 +45,28 @@ async def within(seconds: float | None, awaitable: Awaitable[T]) -> T:
     return task.result()
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """A loop on which `asyncio.to_thread` works even after the main thread has ended."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.threads = Threads()
+
+    def run_in_executor(  # type: ignore[override]  # 3.10 cannot spell the real signature
+        self, executor: Executor | None, func: Callable[..., T], *args: Any
+    ) -> asyncio.Future[T]:
+        return super().run_in_executor(executor or self.threads, func, *args)
+
+
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
     """Like `asyncio.run`, which cancels leftover tasks only once and then waits for ever."""
-    loop = asyncio.new_event_loop()
+    loop = _Loop()
     asyncio.set_event_loop(loop)
     try:
         return loop.run_until_complete(main)
     finally:
         loop.run_until_complete(stop(asyncio.all_tasks(loop)))
         loop.run_until_complete(loop.shutdown_asyncgens())
-        loop.run_until_complete(loop.shutdown_default_executor())
+        loop.threads.shutdown()
         asyncio.set_event_loop(None)
         loop.close()

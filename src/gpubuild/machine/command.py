@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpubuild.engine import children
 from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 
@@ -17,17 +18,17 @@ def ask(
 ) -> subprocess.CompletedProcess[str]:
     """Run `argv` with its messages in English, and capture its output."""
     try:
-        return subprocess.run(
+        with children.start(
             argv,
             cwd=cwd or environment.cwd,
             env=environment.for_child() | {"LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="surrogateescape",
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
+        ) as child:
+            stdout, stderr = child.process.communicate(timeout=_TIMEOUT_SECONDS)
+            return subprocess.CompletedProcess(argv, child.wait().status, stdout, stderr)
     except OSError as error:
         raise ToolchainError(f"cannot run {argv[0]}: {error.strerror}") from error
     except subprocess.TimeoutExpired as error:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import codecs
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpubuild.backends.host.libraries import is_linkable
 from gpubuild.backends.plan import Plan
+from gpubuild.engine.scratch import scratch_folder
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
 from gpubuild.flags.host import option_values
 from gpubuild.machine.command import ask
@@ -77,7 +77,7 @@ def _missing_libraries(plan: Plan) -> Iterator[str]:
         if name in HEADER_ONLY_LIBRARIES and not plan.context.options.no_mend:
             continue  # the link's own error will call for its mend
         # The linker has folders of its own, so it has the last word.
-        with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
+        with scratch_folder() as scratch:
             argv = [compiler.program.path, "-shared", *raw, f"-l{name}", "-o", f"{scratch}/probe"]
             said = ask(argv, plan.context.environment, root).stderr
         # GNU ld says "cannot find -lfoo: No such file", and lld "unable to find library -lfoo".

@@ -11,7 +11,6 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
@@ -23,6 +22,7 @@ from gpubuild.engine.process import Cancellation, Outcome
 from gpubuild.engine.remote.bundle import Bundle
 from gpubuild.engine.scheduler import ALONE, Scheduler
 from gpubuild.engine.step import Blob, Result, Step
+from gpubuild.engine.threads import Threads
 from gpubuild.environment import Environment
 from gpubuild.events import Listener, Note, StepFinished, StepStarted
 
@@ -74,7 +74,7 @@ class Engine:
         self._shared = shared
         self._cluster = cluster
         self._scheduler = Scheduler(jobs)
-        self._threads = ThreadPoolExecutor(jobs)
+        self._threads = Threads()
         self._listener = listener
         self._epoch = time.monotonic()
         self._ids = itertools.count()

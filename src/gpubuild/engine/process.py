@@ -6,7 +6,6 @@ import contextlib
 import errno
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -14,6 +13,8 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpubuild.engine import children
+from gpubuild.engine.messages import read_messages
 from gpubuild.engine.step import Step
 from gpubuild.environment import Environment
 
@@ -112,31 +113,23 @@ def run_locally(
 ) -> Outcome:
     """Run the commands. `folder` holds the inputs already, and gets the outputs."""
     start = time.monotonic()
-    env = _variables(step, folder, environment)
+    env, cwd = _variables(step, folder, environment), step.cwd or folder
     status = peak = 0
     with tempfile.TemporaryFile(dir=folder) as log:
         for argv in step.argvs(str(folder) if step.cwd else "."):
             try:
-                process = subprocess.Popen(
-                    argv,
-                    cwd=step.cwd or folder,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                )
+                with children.start(argv, cwd=cwd, env=env, stdout=log, stderr=log) as child:
+                    _offer_to_oom_killer(child.process.pid)
+                    cancellation.watch(child.process.pid)
+                    ending = child.wait()
             except OSError as error:
                 return Outcome(127, f"error: cannot run {argv[0]}: {error.strerror}", 0.0, 0)
-            _offer_to_oom_killer(process.pid)
-            cancellation.watch(process.pid)
-            _, raw_status, usage = os.wait4(process.pid, 0)
-            cancellation.watch(None)
-            status = process.returncode = os.waitstatus_to_exitcode(raw_status)
-            peak = max(peak, _peak_mb(usage.ru_maxrss))
+            finally:
+                cancellation.watch(None)
+            status, peak = ending.status, max(peak, _peak_mb(ending.peak_memory))
             if status:
                 break
-        log.seek(0)
-        text = log.read().decode(errors="replace")
+        text = read_messages(log, failed=bool(status))
     return Outcome(status, text, time.monotonic() - start, peak)
 
 

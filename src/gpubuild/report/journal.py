@@ -19,6 +19,16 @@ from gpubuild.events import Decision, Event, Listener, Note, Planned, SourceFini
 from gpubuild.report.timeline import critical_path, memory_over_time
 
 REPORT_VERSION = 1
+# The most that is kept of the messages of steps that succeeded. A failed step's are always kept.
+_MAX_MESSAGE_CHARACTERS = 8 << 20
+# Every build writes a log, so one with nothing to do must not copy long messages from the cache.
+_MAX_CACHED_MESSAGE_CHARACTERS = 2000
+
+
+def _shortened(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n[{len(text) - limit} more characters are left out]\n"
 
 
 class Journal:
@@ -30,12 +40,26 @@ class Journal:
         self._events: list[Event] = []
         self._first_id = self._next_id = 0
         self._attempt_started = 0.0
+        self._room_for_messages = _MAX_MESSAGE_CHARACTERS
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Planned):
             self._first_id, self._attempt_started = self._next_id, self.seconds
-        self._events.append(self._placed(event) if isinstance(event, StepFinished) else event)
+        kept = self._within_room(event)
+        self._events.append(self._placed(kept) if isinstance(kept, StepFinished) else kept)
         self._listener(event)
+
+    def _within_room(self, event: Event) -> Event:
+        if isinstance(event, StepFinished) and event.output and event.status != "failed":
+            return replace(event, output=self._take_room(event.output))
+        if isinstance(event, SourceFinished) and event.warnings:
+            return replace(event, warnings=self._take_room(event.warnings))
+        return event
+
+    def _take_room(self, text: str) -> str:
+        kept = _shortened(text, self._room_for_messages)
+        self._room_for_messages = max(self._room_for_messages - len(kept), 0)
+        return kept
 
     def _placed(self, step: StepFinished) -> StepFinished:
         """Continue the ids and the clock of earlier attempts, as each one counts from zero."""
@@ -60,7 +84,8 @@ class Journal:
             elif isinstance(event, StepFinished) and event.status != "cancelled":
                 yield f"== {event.status}: {event.tool} {event.source} {event.arch or ''}"
                 yield from map(shlex.join, event.commands)
-                yield event.output
+                output = event.output
+                yield _shortened(output, _MAX_CACHED_MESSAGE_CHARACTERS) if event.cached else output
 
     def write_log(self, cache: Path | None) -> str | None:
         """Installers hide a build's output, so every build leaves a log. Gives its path."""

@@ -7,18 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpubuild.engine import Step, StepFailed
+from gpubuild.engine.messages import is_error
 from gpubuild.errors import BuildError
 
-_ERROR = re.compile(
-    r"""
-      \b(?:error|fatal)\b (?:\ \#[\w-]+)? \ *:    # a.cu(3): error #20011-D: or ptxas fatal   :
-    | \bError:                                    # the assembler
-    | undefined\ reference | multiple\ definition | cannot\ find        # the linker
-    | hidden\ symbol | recompile\ with\ -fPIC
-    """,
-    re.VERBOSE,
-)
-_REMARK = re.compile(r"\b(?:warning|note|remark)(?: #[\w-]+)? *:")
 _SNIPPET = re.compile(r"\s")
 _SNIPPET_LINES = 4
 
@@ -32,17 +23,11 @@ class ToolkitFacts:
     is_rocm: bool = False
 
 
-def _is_error(line: str) -> bool:
-    """Whether a line reports an error. A warning or a line of source may only quote the word."""
-    match = _ERROR.search(line)
-    return bool(match and not _SNIPPET.match(line) and not _REMARK.search(line, 0, match.start()))
-
-
 def errors_in(log: str) -> Iterator[str]:
     """Each error, with the indented lines that show its place."""
     lines = log.splitlines()
     for index, line in enumerate(lines):
-        if _is_error(line):
+        if is_error(line):
             shown = [line]
             for following in lines[index + 1 : index + 1 + _SNIPPET_LINES]:
                 if not _SNIPPET.match(following):

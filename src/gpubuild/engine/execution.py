@@ -8,7 +8,6 @@ never be cached under the digest of content that the tool did not see.
 from __future__ import annotations
 
 import os
-import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +17,7 @@ from gpubuild.engine.cache.files import Files, any_touched_since, under
 from gpubuild.engine.cache.lookup import HeaderSnapshot, Key, StepCache
 from gpubuild.engine.cache.store import Store
 from gpubuild.engine.process import Cancellation, Outcome, collect_outputs, run_locally, write_input
+from gpubuild.engine.scratch import scratch_folder
 from gpubuild.engine.step import DEPFILE, Result, Step
 from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
@@ -47,12 +47,12 @@ class LocalExecutor:
 
         A lock on the key makes concurrent builds wait for one run instead of each repeating it.
         """
-        with self.store.lock(key.digest, lambda: cancellation.requested):
+        work = " ".join(filter(None, (step.tool, step.source, step.arch)))
+        with self.store.lock(key.digest, work, lambda: cancellation.requested):
             if result := self.cache.find(step, key):
                 return Execution(result)
             why = self.cache.explain(step, key)
-            with tempfile.TemporaryDirectory(prefix="gpubuild-") as name:
-                folder = Path(name)
+            with scratch_folder() as folder:
                 for input_name, blob in step.inputs.items():
                     write_input(folder, input_name, self.store.read(blob))
                 outcome, read, snapshot = self._run_until_stable(step, folder, cancellation)

@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import re
+import stat as modes
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpubuild.engine.cache.files import read_file
+from gpubuild.engine.cache.locks import locked
+from gpubuild.engine.scratch import scratch_folder
 from gpubuild.engine.step import Blob, digest_of, fingerprint
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
@@ -25,6 +28,7 @@ T = TypeVar("T")
 FORMAT = "v1"
 _DEFAULT_LIMIT = "10G"
 _USE_GRAIN_SECONDS = 600  # how stale the time of last use may be; renewing it is a write
+_NAME_A_CACHE = "set GPUBUILD_CACHE_DIR to the full path of a folder"
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
@@ -33,11 +37,33 @@ class LostBlob(Exception):
 
 
 def cache_dir(environment: Environment) -> Path:
+    """Where the cache is. Raises `UsageError` if there is no such place."""
     if chosen := environment.get("GPUBUILD_CACHE_DIR"):
-        return environment.cwd / Path(chosen).expanduser()
+        try:
+            return environment.cwd / Path(chosen).expanduser()
+        except RuntimeError:
+            cause = f"GPUBUILD_CACHE_DIR is {chosen}, and that home folder is unknown"
+            raise UsageError(cause, _NAME_A_CACHE) from None
     import platformdirs
 
-    return platformdirs.user_cache_path("gpubuild")
+    # With no home folder, some releases of platformdirs raise and others leave the "~".
+    with contextlib.suppress(RuntimeError):
+        if (usual := platformdirs.user_cache_path("gpubuild")).is_absolute():
+            return usual
+    return _cache_without_home()
+
+
+def _cache_without_home() -> Path:
+    """A folder in TMPDIR. Code is loaded from it, so no other user may be able to write there."""
+    folder = Path(tempfile.gettempdir(), f"gpubuild-cache-{os.geteuid()}")
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        stat = folder.lstat()
+        is_private = stat.st_uid == os.geteuid() and not stat.st_mode & 0o022
+        if is_private and modes.S_ISDIR(stat.st_mode):
+            return folder
+    cause = f"there is no home folder for the cache, and {folder} is not a private folder"
+    raise UsageError(cause, _NAME_A_CACHE)
 
 
 def parse_size(text: str, origin: str) -> int:
@@ -76,18 +102,20 @@ class Store:
         cache: Path | None,
         spill: Path | None = None,
         on_unwritable: Callable[[OSError], None] = lambda error: None,
+        on_long_wait: Callable[[str], None] = lambda text: None,
     ) -> None:
         self._roots = [str(root / FORMAT) for root in (cache, spill) if root]
         self._writable = list(self._roots)
         self._on_unwritable = on_unwritable
+        self._on_long_wait = on_long_wait
         self._suspicious = False
         self.bytes_added = 0
 
     @classmethod
     @contextlib.contextmanager
     def temporary(cls) -> Iterator[Store]:
-        with tempfile.TemporaryDirectory(prefix="gpubuild-") as folder:
-            yield cls(None, Path(folder))
+        with scratch_folder() as folder:
+            yield cls(None, folder)
 
     def suspect_damage(self) -> None:
         """From now on `has` checks content too, so that one pass finds all that is damaged."""
@@ -182,23 +210,11 @@ class Store:
             self.save(digest, result)
         return result
 
-    @contextlib.contextmanager
-    def lock(self, key: str, give_up: Callable[[], bool]) -> Iterator[None]:
-        """Keep other processes from the same work. The system frees the lock of a dead one."""
-        import filelock
-
-        lock = filelock.FileLock(f"{self._writable[0]}/locks/{key[:4]}")
-        while not lock.is_locked and not give_up():
-            try:
-                lock.acquire(timeout=0.2, poll_interval=0.02)
-            except filelock.Timeout:
-                continue
-            except (OSError, NotImplementedError):
-                break  # the lock only saves work
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(
+        self, key: str, work: str, give_up: Callable[[], bool] = lambda: False
+    ) -> contextlib.AbstractContextManager[None]:
+        """Keep other processes from the same work. `work` describes it to those who wait."""
+        return locked(f"{self._writable[0]}/locks/{key[:4]}", work, give_up, self._on_long_wait)
 
 
 def _mark_used(path: str, stat: os.stat_result) -> None:

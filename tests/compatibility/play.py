@@ -23,7 +23,7 @@ import gpubuild
 def _warm_up():
     # With Dask out of reach, a case that names a scheduler cannot connect to anything.
     sys.modules["distributed"] = sys.modules["dask"] = None
-    for name in ("gpubuild.buildapi", "click", "filelock", "fsspec", "psutil", "rich.console"):
+    for name in ("gpubuild.buildapi", "click", "fsspec", "psutil", "rich.console"):
         importlib.import_module(name)
     for name in ("build", "load"):
         getattr(gpubuild, name)

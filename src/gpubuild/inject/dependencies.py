@@ -19,7 +19,6 @@ from gpubuild.machine.python import Python
 SUPPLIED = {
     "click": "click",
     "elftools": "pyelftools",
-    "filelock": "filelock",
     "markdown_it": "markdown-it-py",
     "mdurl": "mdurl",
     "packaging": "packaging",

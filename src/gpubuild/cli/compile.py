@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import click
 
 from gpubuild.backends.registry import steering_variables
 from gpubuild.cli._build_systems import cargo_directives, cargo_warnings, write_depfile
 from gpubuild.cli._shared import WithTrailing, build_options, setting_options
+from gpubuild.engine.place import is_stream
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.events import Event
@@ -19,6 +19,7 @@ from gpubuild.model.project import CUDA_FILE_KINDS, KERNEL_FILE_KINDS, for_backe
 from gpubuild.model.read_options import read_options
 from gpubuild.pipeline import Built, Session, open_session
 from gpubuild.pipeline.device_files import plan_kernel_files
+from gpubuild.pipeline.overwrites import Output, outputs_of, spare_code, spare_outputs
 from gpubuild.report.console import reporting
 
 
@@ -35,6 +36,13 @@ def _check_usage(emit: str, entry_points: tuple[str, ...], optional: bool, cfg: 
 def _print_for_cargo(lines: Iterable[str]) -> None:
     for line in lines:
         click.echo(line.encode())
+
+
+def _reserve_depfile(session: Session, depfile: Output, file: Extension) -> None:
+    """These checks need no plan, which an optional kernel file may never get."""
+    spare_code(depfile)
+    spare_outputs(depfile, outputs_of(file))
+    session.side_outputs.append(depfile)
 
 
 def _build(
@@ -128,8 +136,6 @@ def command(
     name = path.name if emit in KERNEL_FILE_KINDS else path.name.partition(".")[0]
     kernels = tuple(name for each in entry_points for name in each.replace(",", " ").split())
     file = Extension(name, path, files, binding, emit, settings, entry_points=kernels)
-    if depfile and Path(depfile).resolve() in {Path(p).resolve() for p in (output, *sources)}:
-        raise UsageError(f"the depfile would overwrite {depfile}")
     with reporting(options) as show:
 
         def listener(event: Event) -> None:
@@ -138,6 +144,8 @@ def command(
                 _print_for_cargo(cargo_warnings(event))
 
         with open_session(environment, options, listener) as session:
+            if depfile:
+                _reserve_depfile(session, Output("the depfile", environment.cwd / depfile), file)
             lists_inputs = for_cargo or bool(depfile)
             built = _build(session, file, optional=optional, with_dependencies=lists_inputs)
     if built:
@@ -146,7 +154,7 @@ def command(
         read = [str(environment.cwd / source.path) for source in files]
     if depfile:
         write_depfile(environment.cwd / depfile, output, read)
-        if built:
+        if built and not is_stream(path):
             path.touch()  # make goes by times, and an output that came out the same keeps its own
     if for_cargo:
         variables = steering_variables(environment)

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import tempfile
 from collections.abc import Coroutine, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,8 +15,9 @@ from gpubuild.backends.registry import open_backend
 from gpubuild.engine import Blob, Engine, StepFailed, gather
 from gpubuild.engine.cache.files import under
 from gpubuild.engine.cache.store import LostBlob
-from gpubuild.engine.place import place
+from gpubuild.engine.place import holds, is_stream, place
 from gpubuild.engine.resources import usable_cores
+from gpubuild.engine.threads import Threads
 from gpubuild.engine.waiting import run_loop
 from gpubuild.errors import BuildError
 from gpubuild.events import Listener, Note, Planned
@@ -25,6 +26,7 @@ from gpubuild.model import Options
 from gpubuild.pipeline import remote
 from gpubuild.pipeline.extension import ExtensionBuild
 from gpubuild.pipeline.manifest import Manifest, checked_manifest, write_manifest
+from gpubuild.pipeline.overwrites import Output, holds_description, outputs_of, spare_inputs
 from gpubuild.report.explain import explain_failure, first_error
 
 T = TypeVar("T")
@@ -64,8 +66,12 @@ def execute(
     options: Options,
     listener: Listener,
     with_dependencies: bool,
+    side_outputs: Sequence[Output],
 ) -> list[Built]:
-    """Attempt the build until nothing disturbs it. Finished steps carry over between attempts."""
+    """Attempt the build until nothing disturbs it. Finished steps carry over between attempts.
+
+    `side_outputs` are the files that the caller will write afterwards.
+    """
     store, jobs = machine.store, job_count(options)
 
     async def until_undisturbed() -> list[Built]:
@@ -78,7 +84,7 @@ def execute(
             while True:
                 engine = Engine(machine.environment, store, jobs, listener, shared, cluster)
                 try:
-                    return await _attempt(plans, engine, listener, with_dependencies)
+                    return await _attempt(plans, engine, listener, with_dependencies, side_outputs)
                 except _Edited as edit:
                     problem = f"{edit} changed during the build"
                     if (edits := edits + 1) == _ATTEMPTS:
@@ -104,7 +110,7 @@ def _run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
         asyncio.wrap_future(interrupted).add_done_callback(lambda _: task.cancel())
         return await task
 
-    with ThreadPoolExecutor(1) as thread:
+    with Threads() as thread:
         try:
             return thread.submit(run_loop, interruptible()).result()
         except BaseException:
@@ -113,7 +119,11 @@ def _run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 async def _attempt(
-    plans: Sequence[Plan], engine: Engine, listener: Listener, with_dependencies: bool
+    plans: Sequence[Plan],
+    engine: Engine,
+    listener: Listener,
+    with_dependencies: bool,
+    side_outputs: Sequence[Output],
 ) -> list[Built]:
     builds = [ExtensionBuild(plan, engine, listener) for plan in plans]
     with contextlib.closing(engine):
@@ -122,6 +132,7 @@ async def _attempt(
     _require_no_edits(engine)
     # Whatever can still fail comes before the first output is replaced.
     contents = [engine.store.read(output) for output in outputs]
+    _spare_what_was_read(builds, contents, side_outputs, engine)
     built = [
         _described(build, output, engine, with_dependencies)
         for build, output in zip(builds, outputs, strict=True)
@@ -129,7 +140,7 @@ async def _attempt(
     for each, data in zip(built, contents, strict=True):
         extension = each.plan.extension
         place(data, extension.output, executable=extension.emit == "shared")
-        if each.manifest:
+        if each.manifest and not is_stream(extension.output):
             write_manifest(each.manifest, extension.output)
     return built
 
@@ -154,16 +165,34 @@ def _require_no_edits(engine: Engine) -> None:
         raise _Edited(changed[0])
 
 
+def _files_read(build: ExtensionBuild, engine: Engine) -> set[str]:
+    readers = (step for unit in build.compiled for step in unit.readers)
+    read = set(build.plan.response_files).union(*map(engine.dependencies, readers))
+    return {under(str(build.plan.context.root), path) for path in read}
+
+
+def _spare_what_was_read(
+    builds: Sequence[ExtensionBuild],
+    contents: Sequence[bytes],
+    side_outputs: Sequence[Output],
+    engine: Engine,
+) -> None:
+    """Headers can be thousands, so they are listed only if a file is about to be replaced."""
+    at_risk = [each for each in side_outputs if not holds_description(each.path)]
+    for build, data in zip(builds, contents, strict=True):
+        output, *beside = outputs_of(build.plan.extension)
+        at_risk += beside if holds(output.path, data) else [output, *beside]
+    spare_inputs(at_risk, (path for build in builds for path in _files_read(build, engine)))
+
+
 def _described(
     build: ExtensionBuild, output: Blob, engine: Engine, with_dependencies: bool
 ) -> Built:
     plan = build.plan
     if not (with_dependencies or plan.extension.is_kernel_file):
         return Built(plan, output.digest, ())
-    readers = (step for unit in build.compiled for step in unit.readers)
-    read = set(plan.response_files).union(*map(engine.dependencies, readers))
-    dependencies = tuple(sorted({under(str(plan.context.root), path) for path in read}))
+    dependencies = tuple(sorted(_files_read(build, engine)))
     manifest = None
     if plan.extension.is_kernel_file:
-        manifest = checked_manifest(plan, build.compiled, output, dependencies, engine.store)
+        manifest = checked_manifest(plan, build.compiled, output, engine.store)
     return Built(plan, output.digest, dependencies, manifest)

@@ -60,13 +60,10 @@ def checked_manifest(
     plan: Plan,
     compiled: Sequence[Compiled],
     output: Blob,
-    dependencies: Sequence[str],
     store: Store,
 ) -> Manifest:
     """Describe a kernel file that is not in its place yet, or raise if it must not go there."""
     extension = plan.extension
-    if extension.output.resolve() in {Path(path).resolve() for path in dependencies}:
-        raise UsageError(f"the output would overwrite the header {extension.output}")
     passes = {arch: blob for unit in compiled for arch, blob in unit.device_code.items()}
     texts = {arch: store.read(blob).decode("latin-1") for arch, blob in sorted(passes.items())}
     if extension.entry_points and not texts:

@@ -16,13 +16,16 @@ from gpubuild.backends.plan import Plan
 from gpubuild.engine.cache.store import Store, cache_dir, size_limit
 from gpubuild.engine.cache.upkeep import trim_when_due
 from gpubuild.engine.process import require_room
+from gpubuild.engine.scratch import scratch_folder
 from gpubuild.environment import Environment
 from gpubuild.errors import BuildError, GpubuildError, UsageError
 from gpubuild.events import Event, Finished, Listener, Note, ignore
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Options, Project
+from gpubuild.pipeline import overwrites
 from gpubuild.pipeline.execute import Built, execute
 from gpubuild.pipeline.native_advice import NativeAdvice
+from gpubuild.pipeline.overwrites import Output, WouldOverwrite
 from gpubuild.pipeline.preflight import clashing_outputs
 from gpubuild.pipeline.resolve import resolve
 from gpubuild.report.journal import Journal
@@ -42,6 +45,7 @@ class Session:
         self.environment = machine.environment
         self.options = options
         self.has_executed = False
+        self.side_outputs: list[Output] = []  # what the command writes besides the plans' outputs
         self._journal = journal
         self._announced: set[Event] = set()
         self._withheld: list[Event] | None = None
@@ -76,9 +80,12 @@ class Session:
         """Build every plan, and place the outputs only if all of them succeed."""
         for clash in clashing_outputs([plan.extension for plan in plans]):
             raise clash
+        overwrites.check_plans(plans, self.side_outputs)
         self.has_executed = True
         advice = NativeAdvice(plans, self._journal)
-        built = execute(plans, self.machine, self.options, advice, with_dependencies)
+        built = execute(
+            plans, self.machine, self.options, advice, with_dependencies, self.side_outputs
+        )
         advice.give()
         outputs = tuple(str(plan.extension.output) for plan in plans)
         self._journal(Finished(outputs, self._journal.seconds))
@@ -99,8 +106,10 @@ def open_session(
     if sys.platform == "win32":
         raise UsageError("gpubuild does not build on Windows", "use WSL, or torch's own builder")
     journal = Journal(listener)
-    cache = None if options.no_cache else cache_dir(environment)
-    report = environment.cwd / options.report if options.report else None
+    cache = None if options.no_cache else _cache_if_any(environment, journal)
+    report = Output("the report", environment.cwd / options.report) if options.report else None
+    if report:
+        overwrites.spare_all_but_descriptions(report)
     try:
         limit = size_limit(environment)
         with (
@@ -110,19 +119,38 @@ def open_session(
         ):
             require_room(Path(tempfile.gettempdir()))  # or the compilers would only seem broken
             session = Session(Machine(environment, store, python), options, journal)
+            session.side_outputs += [report] if report else []
             yield session
     except GpubuildError as error:
         if isinstance(error, BuildError):
             error.log = journal.write_log(cache)
         if report:
-            with contextlib.suppress(BuildError):
-                journal.write_report(report, str(error))
+            _report_failure(journal, report, error)
         raise
     if cache and session.has_executed and (log := journal.write_log(cache)):
         with contextlib.suppress(OSError):
             trim_when_due(cache, os.path.getsize(log), limit)
     if report:
-        journal.write_report(report, None)
+        journal.write_report(report.path, None)
+
+
+def _cache_if_any(environment: Environment, listener: Listener) -> Path | None:
+    try:
+        return cache_dir(environment)
+    except UsageError as error:
+        listener(Note(f"nothing is cached, as {error}", warning=True))
+        return None
+
+
+def _report_failure(journal: Journal, report: Output, error: GpubuildError) -> None:
+    if isinstance(error, WouldOverwrite) and error.output == report:
+        return
+    if overwrites.holds_other_content(report.path):
+        # It may be an input that the build did not get as far as reading.
+        journal(Note(f"no report is written, as {report.path} holds something else", warning=True))
+        return
+    with contextlib.suppress(BuildError):
+        journal.write_report(report.path, str(error))
 
 
 @contextlib.contextmanager
@@ -152,8 +180,8 @@ def _open_store(cache: Path | None, limit: int, listener: Listener) -> Iterator[
     def warn(error: OSError) -> None:
         listener(Note(f"the cache in {cache} cannot be written: {error.strerror}", warning=True))
 
-    with tempfile.TemporaryDirectory(prefix="gpubuild-") as spill:
-        store = Store(cache, Path(spill), warn)
+    with scratch_folder() as spill:
+        store = Store(cache, spill, warn, lambda text: listener(Note(text)))
         try:
             yield store
         finally:

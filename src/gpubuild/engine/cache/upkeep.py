@@ -17,9 +17,19 @@ from typing import NamedTuple
 
 from gpubuild.engine.cache.store import FORMAT
 
-# The cache may have been pointed at a folder that also holds a user's files. So only these
-# subfolders of v1, v2 and so on are ever counted or deleted.
+# The cache may have been pointed at a folder that also holds a user's files. So a file is counted
+# or deleted only if gpubuild could have given it its path, here relative to the format's folder.
 _OWN_FOLDERS = ("blobs", "records", "locks", "logs", "jit")
+_OWN_PATH = re.compile(
+    r"""
+      (?:blobs|records) / [0-9a-f]{2} / [0-9a-f]{64}
+    | locks / [0-9a-f]{4}
+    | logs / [0-9]{8}-[0-9]{6}-[0-9]+-[0-9]+\.log       # logs/20260131-093000-4371-783632.log
+    | jit / [0-9a-f]{32} / \w+ (?: \.(?:so|cpp|cu|hip|sycl|mm|metal) )?
+    | .+ / \.gpubuild-[0-9a-f]{16}\.partial
+    """,
+    re.VERBOSE,
+)
 # A lock or a half-written file that is older than this was left by a build that died.
 _ABANDONED_SECONDS = 24 * 3600
 
@@ -37,15 +47,16 @@ class _CacheFile(NamedTuple):
 
 
 def _deletable_files(cache: Path) -> Iterator[_CacheFile]:
-    for top in cache.glob("v*/*"):
-        if not re.fullmatch(r"v[0-9]+", top.parent.name) or top.name not in _OWN_FOLDERS:
-            continue
-        for folder, _, names in os.walk(top):
+    root = os.path.join(cache, FORMAT, "")
+    for kind in _OWN_FOLDERS:
+        for folder, _, names in os.walk(root + kind):
             for name in names:
                 path = os.path.join(folder, name)
+                if not _OWN_PATH.fullmatch(path, len(root)):
+                    continue
                 with contextlib.suppress(OSError):
                     stat = os.stat(path)
-                    may_be_in_use = top.name == "locks" or name.endswith(".partial")
+                    may_be_in_use = kind == "locks" or name.endswith(".partial")
                     is_abandoned = time.time() - stat.st_mtime > _ABANDONED_SECONDS
                     if not may_be_in_use or is_abandoned:
                         yield _CacheFile(stat.st_mtime, stat.st_size, path)

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpubuild.backends.plan import Plan
+from gpubuild.engine.place import is_stream
 from gpubuild.errors import BuildError, GpubuildError, ToolchainError, UsageError
 from gpubuild.events import Note
 from gpubuild.model import Choice, Extension, Project
 from gpubuild.pipeline.manifest import Manifest, manifest_path, write_manifest
+from gpubuild.pipeline.overwrites import Output, spare_all_but_kernels
 from gpubuild.pipeline.session import Session
 
 
@@ -24,14 +26,17 @@ class Unavailable:
     def record(self, session: Session) -> Path:
         """Leave only a manifest that says why, and give its path."""
         output = self.file.output
-        try:
-            output.unlink(missing_ok=True)  # it would be of an older source
-        except OSError as error:
-            raise BuildError(f"cannot remove {output}: {error.strerror}") from error
-        manifest = Manifest(
-            self.file.emit, available=False, reason=self.why.cause, fix=self.why.fix
-        )
-        write_manifest(manifest, output)
+        if not is_stream(output):
+            spare_all_but_kernels(Output("the output", output))
+            try:
+                if output.is_file():
+                    output.unlink()  # it would be of an older source
+            except OSError as error:
+                raise BuildError(f"cannot remove {output}: {error.strerror}") from error
+            manifest = Manifest(
+                self.file.emit, available=False, reason=self.why.cause, fix=self.why.fix
+            )
+            write_manifest(manifest, output)
         text = f"{output.name} is optional and was not built: {self.why}"
         session.announce(Note(text, warning=True))
         return manifest_path(output)

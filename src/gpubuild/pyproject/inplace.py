@@ -11,6 +11,7 @@ from gpubuild.engine.place import place
 from gpubuild.errors import BuildError
 from gpubuild.events import Note
 from gpubuild.pipeline import Session
+from gpubuild.pipeline.overwrites import check_database
 from gpubuild.pyproject.job import Job
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.switches import Switches
@@ -19,6 +20,7 @@ _DATABASE = "build/compile_commands.json"  # clangd looks here by itself
 
 
 def write_compile_commands(plans: Sequence[Plan], root: Path, path: Path) -> None:
+    check_database(plans, path)
     entries = [
         {"directory": str(root), "file": str(root / unit.source.path), "arguments": unit.command}
         for plan in plans

@@ -11,7 +11,7 @@ import contextlib
 import io
 import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -196,8 +196,8 @@ class Elf:
             _, names = self._table("SHT_DYNSYM")
             return names.split()
 
-    def with_unique_symbols_weakened(self) -> bytes:
-        """Return a copy of the file in which each STB_GNU_UNIQUE dynamic symbol is STB_WEAK."""
+    def with_unique_symbols_weakened(self, chosen: Callable[[bytes], bool]) -> bytes:
+        """Return a copy of the file in which the `chosen` STB_GNU_UNIQUE symbols are STB_WEAK."""
         patched = bytearray(self._data)
         section = self._first_section("SHT_DYNSYM")
         if section is None:
@@ -205,9 +205,15 @@ class Elf:
         info_offset = _ST_INFO_OFFSET_64 if self._is_64_bit else _ST_INFO_OFFSET_32
         table = self._span(section["sh_offset"], section["sh_size"])
         with _parsing():
+            _, names = self._table("SHT_DYNSYM")
             for position in range(table.start + info_offset, table.stop, section["sh_entsize"]):
                 binding, symbol_type = patched[position] >> 4, patched[position] & 0xF
-                if binding == _STB_GNU_UNIQUE:
+                if binding != _STB_GNU_UNIQUE:
+                    continue
+                (name,) = struct.unpack_from(
+                    f"{self._byte_order}I", patched, position - info_offset
+                )
+                if chosen(names[name]):
                     patched[position] = (_STB_WEAK << 4) | symbol_type
         return bytes(patched)
 

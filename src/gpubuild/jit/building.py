@@ -14,8 +14,9 @@ from pathlib import Path
 
 from gpubuild.engine.cache.store import FORMAT, Store, cache_dir
 from gpubuild.engine.place import place
+from gpubuild.engine.scratch import scratch_folder
 from gpubuild.engine.step import digest_of, fingerprint
-from gpubuild.errors import BuildError
+from gpubuild.errors import BuildError, UsageError
 from gpubuild.events import Event, Listener, Note, StepStarted
 from gpubuild.jit.inline import only_binds
 from gpubuild.jit.prebuilt import FORBID_VARIABLE, find_prebuilt, remember
@@ -23,7 +24,7 @@ from gpubuild.jit.request import Request
 from gpubuild.model import Extension, Options, Project, Source
 from gpubuild.model.read_options import parse_switch
 from gpubuild.pipeline import open_session
-from gpubuild.report.console import reporting
+from gpubuild.report.console import reporting, say
 
 
 @functools.cache
@@ -45,13 +46,14 @@ def _keep(request: Request, digest: str, files: dict[str, bytes], executable: bo
         folder = root / FORMAT / "jit" / digest[:32]
         # Were two ranks to write a source, the second would change it under the first's build.
         written = all(os.path.exists(folder / name) for name in files)
-        with contextlib.nullcontext() if written else Store(root).lock(digest, lambda: False):
+        store = Store(root, on_long_wait=lambda text: say(f"gpubuild: note: {text}"))
+        with contextlib.nullcontext() if written else store.lock(digest, f"save {request.name}"):
             for name, data in files.items():
                 place(data, folder / name, executable)
         return folder
 
     if not request.options.no_cache:
-        with contextlib.suppress(BuildError):
+        with contextlib.suppress(BuildError, UsageError):
             return write(cache_dir(request.environment))
     return write(_temporary_folder(os.getpid()))
 
@@ -95,16 +97,24 @@ def _root_and_sources(request: Request) -> tuple[Path, tuple[Source, ...]]:
     return root, tuple(Source(name, ("-O0",) if name in glue else ()) for name in files)
 
 
+def _is_in_cache(request: Request, library: Path) -> bool:
+    with contextlib.suppress(UsageError):
+        return not request.options.no_cache and library.is_relative_to(
+            cache_dir(request.environment)
+        )
+    return False
+
+
 def build(request: Request) -> Path:
     """The library for `request`. Processes share the work through the engine's locks."""
     if parse_switch(request.environment.get(FORBID_VARIABLE) or "0", FORBID_VARIABLE):
         return find_prebuilt(request)
     root, sources = _root_and_sources(request)
     started_ns = time.time_ns()
-    with tempfile.TemporaryDirectory(prefix="gpubuild-") as folder:
+    with scratch_folder() as folder:
         extension = Extension(
             request.name,
-            Path(folder, f"{request.name}.so"),
+            folder / f"{request.name}.so",
             sources,
             request.binding,
             request.emit,
@@ -119,6 +129,6 @@ def build(request: Request) -> Path:
             plans = session.plan(Project(root, (extension,)))
             (built,) = session.execute(plans, with_dependencies=True)
         library = keep_library(request, extension.output.read_bytes())
-    if library.is_relative_to(cache_dir(request.environment)):
+    if _is_in_cache(request, library):
         remember(request, built, root, library, started_ns)
     return library

@@ -1,13 +1,17 @@
-"""Lets an edited JIT module load into a process that has already loaded an older version of it.
+"""Lets a JIT module load into a process that has an older version of it, or another variant.
 
-Python cannot unload a library, so both versions stay, and they can clash wherever the process keeps
+Python cannot unload a library, so both stay, and they can clash wherever the process keeps
 something by name. `importing.py` uses this module to deal with each case. Static variables and
 bound classes can be kept apart. Torch operators and SYCL kernels cannot, so those are refused.
 """
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import os
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gpubuild.binaries.elf import MAGIC, Damaged, Elf
@@ -78,14 +82,38 @@ class Registrations:
             )
 
 
-def with_own_statics(data: bytes) -> bytes:
-    """Return the library, patched so that it does not use the older version's static variables.
+def _loaded(libraries: Iterable[str]) -> Iterator[ctypes.CDLL]:
+    """Those of the libraries that are in this process already."""
+    for library in libraries:
+        with contextlib.suppress(OSError):
+            yield ctypes.CDLL(library, os.RTLD_NOLOAD)
+
+
+def _any_defines(libraries: Iterable[ctypes.CDLL], symbol: bytes) -> bool:
+    for library in libraries:
+        with contextlib.suppress(AttributeError):
+            library[symbol.decode(errors="replace")]
+            return True
+    return False
+
+
+def with_own_statics(data: bytes, earlier: Iterable[str]) -> bytes:
+    """Return the library, patched so that it uses no static variable of the `earlier` libraries.
 
     gcc marks inline variables, and the statics of inline functions, as unique symbols. The loader
     keeps one copy of each for the whole process. As weak symbols they stay within the library.
+
+    A variable that also belongs to a library which this one links, such as a registry in torch's
+    headers, is meant to be shared. `-fno-gnu-unique` would split that too.
     """
-    elf = _as_elf(data)
-    return elf.with_unique_symbols_weakened() if elf else data
+    rivals = list(_loaded(earlier))
+    elf = _as_elf(data) if rivals else None
+    if elf is None:
+        return data
+    linked = list(_loaded(elf.linkage().needed))
+    return elf.with_unique_symbols_weakened(
+        lambda symbol: _any_defines(rivals, symbol) and not _any_defines(linked, symbol)
+    )
 
 
 def with_own_classes(request: Request, number: int) -> Request:

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from gpubuild.engine.forks import on_fork, renew_property_locks
 from gpubuild.errors import BuildError, UsageError
 from gpubuild.jit.building import build, keep_library
 from gpubuild.jit.clashes import Registrations, with_own_classes, with_own_statics
@@ -30,7 +31,18 @@ class _Version:
 
 # By module name, then by the library as first built.
 _versions: dict[str, dict[Path, _Version]] = {}
+# Under any name. One whose import failed counts too, as it stays in the process.
+_libraries: set[str] = set()
 _lock = threading.RLock()
+
+
+def _renew_locks() -> None:
+    global _lock
+    _lock = threading.RLock()
+    renew_property_locks()
+
+
+on_fork(after_in_child=_renew_locks)
 
 
 def _import(path: Path, alias: str) -> ModuleType:
@@ -60,15 +72,20 @@ def _open(name: str, path: Path, as_module: bool) -> Any:
 
 
 def _new_version(request: Request, path: Path) -> _Version:
-    """Prepare a library so that it shares no state with older versions in this process."""
+    """Prepare a library so that it shares no state with the others that this process has loaded."""
     older = [version.registrations for version in _versions[request.name].values()]
     data = path.read_bytes()
     own = Registrations.of(data)
     for each in older:
         own.check_beside(each, request.name)
     if own.has_classes and any(each.has_classes for each in older):
-        data = build(with_own_classes(request, len(older))).read_bytes()
-    return _Version(keep_library(request, with_own_statics(data)) if older else path, own)
+        path = build(with_own_classes(request, len(older)))
+        data = path.read_bytes()
+    patched = with_own_statics(data, _libraries - {str(path)})
+    if patched != data:
+        path = keep_library(request, patched)
+    _libraries.add(str(path))
+    return _Version(path, own)
 
 
 def load_request(request: Request, as_module: bool = True) -> Any:

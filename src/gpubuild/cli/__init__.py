@@ -14,6 +14,7 @@ import click
 from gpubuild import __version__
 from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError
+from gpubuild.report.console import say
 
 
 class _Commands(click.Group):
@@ -32,10 +33,10 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except GpubuildError as error:
-            print(f"gpubuild: error: {error}", file=sys.stderr)
+            say(f"gpubuild: error: {error}")
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
-            print("gpubuild: interrupted", file=sys.stderr)
+            say("gpubuild: interrupted")
             ctx.exit(128 + signal.SIGINT)
 
 
@@ -47,8 +48,23 @@ def _gpubuild(context: click.Context) -> None:
     context.obj = Environment.current()  # each command takes it with `click.pass_obj`
 
 
+def _drop_unheard_messages() -> None:
+    """Python exits with status 120 if it cannot flush standard error, as after `2>&1 | head`."""
+    try:
+        if sys.stderr:
+            sys.stderr.flush()
+    except OSError:
+        sys.stderr = None
+
+
 def main() -> None:
     # A plain SIGTERM would leave the compilers running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32":
+        # If our parent ignores this signal, so would we, and every child would seem to succeed.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.set_threshold(50_000)  # a large plan is many small objects, and none is garbage
-    _gpubuild(prog_name="gpubuild")
+    try:
+        _gpubuild(prog_name="gpubuild")
+    finally:
+        _drop_unheard_messages()

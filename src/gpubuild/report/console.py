@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import shlex
 import sys
@@ -14,8 +15,19 @@ from gpubuild.report.relay import relay
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    """Write a line to standard error. A build does not fail because nobody can hear it."""
+    # A program may have closed the stream, or replaced it by None or by a logger with no `flush`.
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stderr.write(f"{text}\n")
+        sys.stderr.flush()
     relay("line", text)
+
+
+def _on_terminal() -> bool:
+    """A logger that stands in for standard error gets plain lines, whatever it passes them to."""
+    stream = sys.stderr
+    is_terminal = isinstance(stream, io.TextIOBase) and not stream.closed and stream.isatty()
+    return is_terminal and os.environ.get("TERM") != "dumb"  # noqa: TID251
 
 
 def describe(step: events.StepStarted | events.StepFinished) -> str:
@@ -75,7 +87,7 @@ class _Reporter:
 @contextlib.contextmanager
 def reporting(options: Options) -> Iterator[events.Listener]:
     relay("seen", "")
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":  # noqa: TID251
+    if not _on_terminal():
         yield _Reporter(options, say)
         return
     from gpubuild.report.live import LiveProgress

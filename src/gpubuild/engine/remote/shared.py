@@ -128,6 +128,10 @@ class SharedCache:
             self._give_up(f"needs a package: pip install {package}")
         except ValueError:
             self._give_up("has a protocol that fsspec does not know")
+        except (
+            RuntimeError
+        ) as error:  # it needs ThreadPoolExecutor, as `engine/threads.py` explains
+            self._give_up("cannot be opened once Python's main thread has ended", error)
         return self._readable
 
     def _locate(self, key: str) -> tuple[Any, str]:

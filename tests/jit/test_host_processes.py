@@ -143,7 +143,8 @@ def test_a_thread_that_outlives_main_builds(work):
             print(run_loop(asyncio.to_thread(int, "7")))
         threading.Thread(target=serve).start()
     """
-    assert work.python(code).split() == ["42", "7"]
+    env = {"GPUBUILD_REMOTE_CACHE": work.root / "team"}  # whose driver may refuse to be imported
+    assert work.python(code, env).split() == ["42", "7"]
 
 
 def test_a_child_forked_during_a_build_loads_and_its_exit_spoils_nothing(work):

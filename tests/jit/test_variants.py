@@ -62,7 +62,7 @@ def test_cuda_variants(work):
 
 @pytest.mark.toolchains
 def test_variants_from_clang(work):
-    folders = [str(REPOSITORY / ".toolchains/llvm/bin"), os.environ["PATH"]]
+    folders = [str(REPOSITORY / ".toolchains/llvm/usr/lib/llvm-19/bin"), os.environ["PATH"]]
     if not (clang := shutil.which("clang++", path=os.pathsep.join(folders))):
         pytest.skip("needs clang")
     work.write("m.cpp", STATICS)

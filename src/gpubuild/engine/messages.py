@@ -35,6 +35,7 @@ _REMARK = re.compile(r"\b(?:warning|note|remark)(?: #[\w-]+)? *:")
 _KEPT_WHOLE_BYTES = 512 << 10
 _PART_BYTES = 64 << 10  # of a longer text: its start, the part from its first error on, and its end
 _LONGEST_LINE_BYTES = 4 << 10
+LEFT_OUT = "bytes of messages are left out"  # marks each gap
 
 
 def is_error(line: str) -> bool:
@@ -76,7 +77,7 @@ def read_messages(file: IO[bytes], failed: bool) -> str:
     parts, position = [], 0
     for start in sorted(starts):
         if start > position:
-            parts.append(b"\n[%d bytes of messages are left out]\n" % (start - position))
+            parts.append(f"\n[{start - position} {LEFT_OUT}]\n".encode())
             position = start
         file.seek(position)
         parts.append(file.read(start + _PART_BYTES - position))

@@ -24,10 +24,11 @@ class Kind(enum.Enum):
     ARCH = enum.auto()
     ARCH_LIST = enum.auto()
     RELEASE = enum.auto()  # such as "3.10"
+    PACKAGES = enum.auto()  # each a name, or a name and a folder: "numpy", "mypkg/csrc"
 
     @property
     def is_list(self) -> bool:
-        return self in (Kind.WORDS, Kind.FOLDERS)
+        return self in (Kind.WORDS, Kind.FOLDERS, Kind.PACKAGES)
 
 
 @dataclass(frozen=True)
@@ -228,6 +229,11 @@ class Settings:
         Kind.RELEASE,
         "Use torch's stable ABI, from this release on.",
         _key("torch-stable-abi", "extension"),
+    )
+    include_packages: tuple[str, ...] = _setting(
+        Kind.PACKAGES,
+        "Python packages whose headers it uses, such as `numpy` or `apache-tvm-ffi`.",
+        _key("include-packages", "extension", "backend", "kernel"),
     )
 
 

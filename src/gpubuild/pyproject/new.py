@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import keyword
 import os
 import re
@@ -39,10 +40,13 @@ def _package_name(name: str) -> str:
     return package
 
 
-def create_project(folder: Path) -> None:
-    """Write a project that is named after `folder`, which must be absent or empty."""
+def create_project(folder: Path, requirement: str) -> None:
+    """Write a project that is named after `folder`, which must be absent or empty.
+
+    `requirement` says where an isolated build gets gpubuild.
+    """
     name = os.path.basename(os.path.abspath(folder))
-    values = {"name": name, "package": _package_name(name)}
+    values = {"name": name, "package": _package_name(name), "requirement": json.dumps(requirement)}
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise UsageError(f"{folder} already exists", "choose another name, or an empty folder")

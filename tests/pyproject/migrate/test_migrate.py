@@ -92,8 +92,7 @@ def test_the_table_builds_what_the_script_described(work):
     )
     table = work.gpubuild("migrate").stdout
     (work.root / "setup.py").unlink()
-    project = '[project]\nname = "pkg"\nversion = "1"\n[tool.setuptools]\npackages = ["pkg"]'
-    work.write("pyproject.toml", project + table)
+    work.write("pyproject.toml", table)
     work.gpubuild("build", "--inplace")
     assert work.call(next(work.root.glob("pkg/lib*.so"))) == 30 + len("$(x) \\ é\0".encode())
 
@@ -139,7 +138,7 @@ def test_lists_what_it_cannot_express(work):
         subprocess.run("true --version", shell=True)
         pathlib.Path("version.h").write_text("")
         extension = Extension("pkg.a", ["a.c", "b.f90"], ["/opt/sdk\\nname = 1"], optional=True)
-        setup(name="pkg", ext_modules=[extension], cmdclass={"build_ext": Generate})
+        setup(headers=["a.h"], ext_modules=[extension], cmdclass={"build_ext": Generate})
         os.remove("version.h")
         """,
         env={"PKG_TOKEN": "secret", "PKG_UNRELATED": "1"},
@@ -151,13 +150,13 @@ def test_lists_what_it_cannot_express(work):
         "optional now forgives",
         "build_ext command is customised by Generate",
         r"pkg/__init__\.py loads a library by path",
-        r"values: .*PKG_DEBUG, PKG_TOKEN \(set\)",
+        r"table does not: .*PKG_TOKEN \(set\)",
         r"answers: sys\.platform",
         "sets: CC\n",
         "runs: true\n",
         r"writes: version\.h",
         "was not run",
-        r"move to \[project\].*: name",
+        "are left out: headers",
     ):
         assert re.search(expected, gaps), gaps
     assert "secret" not in gaps and "PKG_UNRELATED" not in gaps
@@ -177,17 +176,13 @@ def test_a_command_run_by_hand_compiles_nothing(work):
     assert not list(work.root.rglob("*.o"))
 
 
-def test_a_script_with_no_extension_says_so(work):
-    extensions, gaps = migrate(work, "import setuptools; setuptools.setup()")
-    assert extensions == [] and "no extension" in gaps
-
-
 @pytest.mark.parametrize(
     ("script", "status", "message"),
     [
         (None, 2, "there is no setup.py"),
         ("import absent_module", 1, "No module named 'absent_module'"),
         ("pass", 1, "without calling setup()"),
+        ("import setuptools; setuptools.setup()", 1, "gives setup() no extension"),
         ("input()", 1, "EOFError"),
         (
             "from setuptools import *; setup(ext_modules=[Extension('a', ['a.c'], [1])])",

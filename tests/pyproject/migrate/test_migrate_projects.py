@@ -34,12 +34,9 @@ def test_same_device_code(name, tmp_path):
     scripted, migrated = (Workspace(project.unpack(tmp_path / each)) for each in ("old", "new"))
     scripted.gpubuild("run", "--", sys.executable, *project.command, env=env)
 
-    table = migrated.gpubuild("migrate", env=env).stdout
+    migrated.gpubuild("migrate", "--write")
     for old in ("setup.py", "setup.cfg"):
         (migrated.root / old).unlink()
-    metadata = f'[project]\nname = "{name}"\nversion = "{project.version}"\n'
-    packages = f'[tool.setuptools]\npackages = ["{package}"]\n'
-    migrated.write("pyproject.toml", metadata + packages + table)
     migrated.gpubuild("build", "--inplace", "--no-cache", env=env)
 
     expected, actual = (device_code(each.root / package) for each in (scripted, migrated))

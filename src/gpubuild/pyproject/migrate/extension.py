@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gpubuild.flags.nvcc import parse_options
+from gpubuild.machine.python import Python
 from gpubuild.model import Source
 from gpubuild.pyproject.migrate.flags import Keys, device_keys, host_keys, with_paths
+from gpubuild.pyproject.migrate.packages import package_item
 from gpubuild.pyproject.migrate.recording import RecordedExtension, Recording
 
 _SECTIONS = {".cu": "cuda", ".cuh": "cuda", ".hip": "hip", ".sycl": "sycl", ".mm": "metal"}
@@ -28,12 +30,14 @@ _TORCH_LIBRARIES = ("c10", "torch", "torch_cpu", "torch_python")
 
 
 class _Paths:
-    """Spells paths for the table, and learns the binding from those that it leaves out."""
+    """Spells paths for the table, and learns the binding and packages from the others."""
 
-    def __init__(self, root: str, gap: Callable[[str], None]) -> None:
+    def __init__(self, root: str, python: Python, gap: Callable[[str], None]) -> None:
         self._root = Path(root)
         self._gap = gap
+        self._python = python
         self.bindings: list[str] = []
+        self.packages: list[str] = []
 
     def __call__(self, given: str) -> str | None:
         path = Path(os.path.normpath(self._root / given))
@@ -44,6 +48,9 @@ class _Paths:
         found = [name for marker, name in _BINDINGS.items() if (path / marker).exists()]
         self.bindings += found
         if found or any((path / marker).exists() for marker in _ALWAYS_SUPPLIED):
+            return None
+        if item := package_item(self._python, path):
+            self.packages.append(item)
             return None
         self._gap(f"{given} is a path of this machine, outside the project")
         return given
@@ -102,9 +109,9 @@ def _cuda_section(keys: Keys, extension: RecordedExtension, recording: Recording
 
 
 def extension_table(
-    extension: RecordedExtension, recording: Recording, gap: Callable[[str], None]
+    extension: RecordedExtension, recording: Recording, python: Python, gap: Callable[[str], None]
 ) -> Keys:
-    paths = _Paths(recording.root, gap)
+    paths = _Paths(recording.root, python, gap)
     sources = _sources(extension, recording, paths, gap)
     include_dirs = paths.each(extension.include_dirs)
     nvcc = parse_options(_nvcc_flags(extension, recording)) if "cuda" in sources else None
@@ -134,6 +141,7 @@ def extension_table(
         "runtime-dirs": paths.each(extension.runtime_library_dirs),
         "link-flags": [flag for flag in (*objects, *link) if flag not in (*implied, *archives)],
         "strip": "-s" in link,
+        "include-packages": list(dict.fromkeys(paths.packages)),
         "mode": "optional" if extension.optional else None,
     }
     table = {key: value for key, value in table.items() if value}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from gpubuild.environment import Environment
@@ -13,10 +13,10 @@ from gpubuild.pyproject.migrate.recording import RecordedExtension, Recording
 
 _MACHINE_TESTS = re.compile(
     r"""
-      torch\.(?:cuda|xpu|backends)\.[\w.]+      # if torch.cuda.is_available():
+      torch\.(?:xpu|backends)\.[\w.]+           # if torch.xpu.is_available():
     | torch\.version\.\w+ | torch\.__version__  # if torch.version.hip:
     | sys\.platform | os\.name | platform\.(?:machine|system)
-    | \b(?:CUDA|ROCM)_HOME\b                    # if CUDA_HOME is not None:
+    | \bROCM_HOME\b                             # if ROCM_HOME is not None:
     | sys\.argv                                 # if "--cuda_ext" in sys.argv:
     """,
     re.VERBOSE,
@@ -36,13 +36,11 @@ def _extension_gaps(extension: RecordedExtension) -> Iterator[str]:
         yield f"{extension.name}: export_symbols is left out"
 
 
-def _variables_read(recording: Recording, environment: Environment) -> Iterator[str]:
+def variables_read(recording: Recording, environment: Environment) -> Iterator[str]:
     for name, reader in sorted(recording.reads.items()):
-        # A copy of the whole environment reads every name. Values may be secret.
-        if environment.lookup(name) is None:
+        # A copy of the whole environment reads every name.
+        if environment.lookup(name) is None or os.fsencode(name) in Path(reader).read_bytes():
             yield name
-        elif os.fsencode(name) in Path(reader).read_bytes():
-            yield f"{name} (set)"
 
 
 def _files_that_load_by_path(recording: Recording) -> Iterator[str]:
@@ -54,10 +52,11 @@ def _files_that_load_by_path(recording: Recording) -> Iterator[str]:
                 yield str(path.relative_to(root))
 
 
-def script_gaps(recording: Recording, environment: Environment) -> Iterator[str]:
+def script_gaps(
+    recording: Recording, environment: Environment, switches: Container[str]
+) -> Iterator[str]:
+    """`switches` are the variables that the table expresses."""
     source = Path(recording.root, "setup.py").read_bytes()
-    if not recording.extensions:
-        yield "setup() was given no extension on this machine"
     for extension in recording.extensions:
         yield from _extension_gaps(extension)
     for command, kind in recording.commands.items():
@@ -69,11 +68,15 @@ def script_gaps(recording: Recording, environment: Environment) -> Iterator[str]
             yield f"{path} loads a library by path; if that is an extension, set guard = false"
     dropped = [flag for flag in recording.nvcc_removed if not flag.startswith("-D")]
     tests = _MACHINE_TESTS.findall(source.decode(errors="replace"))
-    variables = _variables_read(recording, environment)
+    variables = [
+        name if environment.lookup(name) is None else f"{name} (set)"
+        for name in variables_read(recording, environment)
+        if name not in switches
+    ]
     lists = {
         "replaces in torch's builder": recording.replaced,
         "removes from torch's nvcc flags": dropped,
-        "reads these variables; the table is for their present values": variables,
+        "reads these variables, which the table does not": variables,
         "consults these; the table is for this machine's answers": sorted(set(tests)),
         "sets": [name for name in recording.sets if name != "TORCH_CUDA_ARCH_LIST"],
         "runs": recording.runs,
@@ -84,5 +87,5 @@ def script_gaps(recording: Recording, environment: Environment) -> Iterator[str]
             yield f"setup.py {what}: {named}"
     if any(statement.lineno > recording.line for statement in ast.parse(source).body):
         yield f"the code after the setup() of line {recording.line} was not run"
-    if recording.arguments:
-        yield f"move to [project] and [tool.setuptools]: {', '.join(recording.arguments)}"
+    if others := recording.package.other_arguments:
+        yield f"these arguments of setup() are left out: {', '.join(others)}"

@@ -2,18 +2,9 @@
 
 from __future__ import annotations
 
-import subprocess
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import msgspec
-
-from gpubuild.environment import Environment
-from gpubuild.errors import GpubuildError, UsageError
-from gpubuild.machine.python import find_python
-
-_RECORDER = Path(__file__).with_name("_recorder.py")
 
 
 class RecordedExtension(msgspec.Struct):
@@ -44,13 +35,53 @@ class RecordedExtension(msgspec.Struct):
         return [] if tool == "nvcc_dlink" else given
 
 
+Lines = str | list[str]  # setuptools takes a text of several lines for a list
+
+
+class RecordedPackage(msgspec.Struct):
+    """The rest of what setup() and setup.cfg say, under setuptools' names."""
+
+    name: str = ""
+    version: str = ""
+    description: str = ""
+    long_description: str = ""
+    long_description_content_type: str = ""
+    author: Lines = ""
+    author_email: Lines = ""
+    maintainer: Lines = ""
+    maintainer_email: Lines = ""
+    keywords: list[str] = []
+    classifiers: list[str] = []
+    license: str = ""
+    license_expression: str = ""
+    license_files: Lines = []
+    url: str = ""
+    download_url: str = ""
+    project_urls: dict[str, str] = {}
+    python_requires: str = ""
+    install_requires: Lines = []
+    extras_require: dict[str, Lines] = {}
+    setup_requires: Lines = []
+    entry_points: str | dict[str, Lines] = {}
+    scripts: list[str] = []
+    packages: list[str] | None = None
+    py_modules: list[str] = []
+    package_dir: dict[str, str] = {}
+    package_data: dict[str, list[str]] = {}
+    exclude_package_data: dict[str, list[str]] = {}
+    include_package_data: Any = None
+    data_files: list[str | tuple[str, list[str]]] = []
+    use_scm_version: bool = False
+    other_arguments: list[str] = []
+
+
 class Recording(msgspec.Struct):
-    """What `_recorder.py` saw while the script ran."""
+    """What `_recorder` saw while the script ran."""
 
     root: str
     extensions: list[RecordedExtension]
     ext_package: str | None
-    arguments: list[str]  # the names of setup()'s other arguments
+    package: RecordedPackage
     commands: dict[str, str]  # commands that the project customises, and their classes
     plain_names: bool
     uses_ninja: bool
@@ -59,38 +90,8 @@ class Recording(msgspec.Struct):
     sets: dict[str, str]
     runs: dict[str, bool]
     writes: dict[str, bool]
+    actions: list[str]  # what a trial run may do too
     replaced: list[str]  # names in torch's builder
     nvcc_removed: list[str]  # edits of its COMMON_NVCC_FLAGS
     nvcc_added: list[str]
-
-
-def record_setup(root: Path, environment: Environment) -> Recording:
-    if not (root / "setup.py").is_file():
-        raise UsageError(
-            f"there is no setup.py in {root}",
-            "name the folder that holds it, or start a project with gpubuild new",
-        )
-    python = find_python(environment).executable
-    with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
-        answer = Path(scratch, "recording.json")
-        done = subprocess.run(
-            [python, "-B", str(_RECORDER), str(answer)],
-            cwd=root,
-            env=environment.with_variables({"PYTHONSAFEPATH": None}).for_child(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=False,
-        )
-        if not answer.exists():
-            lines = (done.stderr or done.stdout).decode(errors="replace").splitlines()
-            own = [line for line in lines if f'File "{root}' in line][-1:]
-            last = [*own, *[line for line in lines if not line.startswith((" ", "Traceback"))][-4:]]
-            cause = "failed" if done.returncode else "ended without calling setup()"
-            raise GpubuildError(
-                "\n  ".join([f"setup.py {cause}", *last]),
-                f"make `{python} setup.py --name` work, or name another Python in GPUBUILD_PYTHON",
-            )
-        try:
-            return msgspec.json.decode(answer.read_bytes(), type=Recording)
-        except msgspec.DecodeError as error:
-            raise UsageError(f"setup.py describes an extension wrongly: {error}") from None
+    asked_capability: bool = False

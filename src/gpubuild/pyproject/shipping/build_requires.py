@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
+from typing import Any
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gpubuild.backends.cuda.toolkit import FIRST_WITH_WHEELS, choose_toolkit
 from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError, ToolchainError
+from gpubuild.machine.header_packages import package_folders, well_known_distribution
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Options
 from gpubuild.pyproject.selection import Wanted, backend_for, wanted_extensions
@@ -30,6 +33,22 @@ def _binding_packages(wanted: list[Wanted], machine: Machine) -> Iterator[str]:
     for name in sorted(names & {"pybind11", "nanobind"}):
         if not machine.python.find_package(name, f"include/{name}/{name}.h"):
             yield name
+
+
+def _header_packages(tree: Tree, wanted: list[Wanted], machine: Machine) -> Iterator[str]:
+    """Those of `include-packages` that are missing, and whose names on the index are certain."""
+    tables: list[Any] = [*tree.table.kernels]
+    tables += [table for each in wanted for table in (each.entry, *each.sections.values())]
+    items = [item for table in tables for item in table.include_packages]
+    for name in dict.fromkeys(item.partition("/")[0] for item in items):
+        if package_folders(machine.python, name):
+            continue
+        known = well_known_distribution(name, machine.torch.cuda if machine.torch else None)
+        # The headers should be of a release that the module may run with.
+        if needed := tree.requirement("project.dependencies", canonicalize_name(known or name)):
+            yield str(needed)
+        elif known:
+            yield known
 
 
 def _lacks_toolkit(machine: Machine, with_torch: bool) -> bool:
@@ -76,7 +95,8 @@ def build_requirements(
     wanted = wanted_extensions(tree, switches)
     with Machine.temporary(environment) as machine:
         requirements = list(_binding_packages(wanted, machine))
+        requirements += _header_packages(tree, wanted, machine)
         if sys.platform == "linux":
             with contextlib.suppress(GpubuildError):
                 requirements += _compiler_wheels(tree, wanted, options, machine)
-    return requirements
+    return list(dict.fromkeys(requirements))

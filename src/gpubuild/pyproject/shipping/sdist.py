@@ -15,7 +15,12 @@ from gpubuild.model import Extension
 from gpubuild.pyproject.outputs import is_generated
 from gpubuild.pyproject.shipping import archives
 from gpubuild.pyproject.shipping.setuptools_hooks import Setuptools
-from gpubuild.pyproject.table.extensions import sections_of, to_extension, to_kernel_file
+from gpubuild.pyproject.table.extensions import (
+    sections_of,
+    to_extension,
+    to_kernel_file,
+    with_additions,
+)
 from gpubuild.pyproject.table.schema import BackendTable
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.sources import matches, refuse_empty_submodules
@@ -88,7 +93,8 @@ def build_inputs(tree: Tree) -> set[Path]:
     """Every file of the project that some build of it could read. Switches play no part."""
     root, table = tree.root, tree.table
     extensions = [to_kernel_file(entry, root) for entry in table.kernels]
-    for entry in table.extensions:
+    for given in table.extensions:
+        entry = with_additions(given, given.when)
         sections = {*sections_of(entry, root).values()} or {BackendTable()}
         extensions += [to_extension(entry, section, root) for section in sections]
     files = {file for extension in extensions for file in _files_of(extension, root)}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
+
+from msgspec import Struct, structs
 
 from gpubuild.model import Extension, Settings, Source
 from gpubuild.model.settings import DECLARATIONS, Kind
@@ -16,11 +18,35 @@ from gpubuild.pyproject.table.schema import (
     ExtensionTable,
     KernelTable,
     SourceTable,
+    WhenTable,
     attribute_name,
 )
 from gpubuild.pyproject.table.sources import expand_sources, refuse_empty_submodules
 
 _SECTION_KINDS = {"backend": BackendTable, "device": DeviceTable, "cuda": CudaTable}
+
+
+def _added(table: Any, addition: Struct) -> Any:
+    """`table` with the keys that `addition` sets. Lists are appended, and sections merged."""
+    changes = {}
+    for key in structs.fields(addition):
+        value = getattr(addition, key.name)
+        if key.name in ("switch", "skip_switch", "default") or value == key.default:
+            continue
+        present = getattr(table, key.name)
+        if isinstance(value, tuple) and key.default == ():
+            value = (*present, *value)
+        elif isinstance(present, Struct):
+            value = _added(present, value)
+        changes[key.name] = value
+    return structs.replace(table, **changes)
+
+
+def with_additions(entry: ExtensionTable, additions: Iterable[WhenTable]) -> ExtensionTable:
+    """The extension as it is when these of its `when` tables apply."""
+    for addition in additions:
+        entry = _added(entry, addition)
+    return entry
 
 
 def sections_of(entry: ExtensionTable, root: Path) -> dict[str, BackendTable]:

@@ -16,7 +16,7 @@ from gpubuild.errors import UsageError
 from gpubuild.model.archs import parse_archs
 from gpubuild.model.limits import MAX_BYTES, MAX_OUTPUTS
 from gpubuild.model.project import CUDA_FILE_KINDS
-from gpubuild.pyproject.table.schema import ArchList, DeviceTable, SourceTable, Table
+from gpubuild.pyproject.table.schema import ArchList, DeviceTable, SourceTable, Table, WhenTable
 from gpubuild.pyproject.table.validate import Checker, Mistake, closest
 
 if sys.version_info >= (3, 11):
@@ -29,7 +29,7 @@ _SHOWN = 20
 _ROOT = "tool.gpubuild"
 
 
-def _read_text(root: Path) -> str:
+def read_text(root: Path) -> str:
     path = root / "pyproject.toml"
     try:
         with path.open("rb") as file:
@@ -50,7 +50,7 @@ def _read_text(root: Path) -> str:
 
 
 def read_pyproject(root: Path) -> dict[str, Any]:
-    text = _read_text(root)
+    text = read_text(root)
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError, ValueError) as error:
@@ -92,6 +92,17 @@ def _arch_problems(place: str, table: Any) -> Iterator[Mistake]:
             yield from _arch_problems(f"{place}.sources[{index}]", listing)
 
 
+def _when_problems(place: str, when: WhenTable) -> Iterator[Mistake]:
+    if bool(when.switch) == bool(when.skip_switch):
+        yield Mistake(place, "expected either switch or skip-switch")
+    yield from _arch_problems(place, when)
+    for name in ("cuda", "cpu"):
+        if section := getattr(when, name):
+            yield from _arch_problems(f"{place}.{name}", section)
+            if section.name:
+                yield Mistake(f"{place}.{name}.name", "a variable cannot rename a module")
+
+
 def _contradictions(table: Table) -> Iterator[Mistake]:
     if len(table.extensions) + len(table.kernels) > MAX_OUTPUTS:
         yield Mistake(_ROOT, f"over the limit of {MAX_OUTPUTS} extensions and kernel files")
@@ -104,13 +115,16 @@ def _contradictions(table: Table) -> Iterator[Mistake]:
         for name in sorted(names & taken):
             yield Mistake(f"{place}.name", f"an earlier extension is also called {name}")
         taken |= names
-        if not extension.sources and not any(section.sources for section in sections.values()):
+        additions = [part for when in extension.when for part in (when, when.cuda, when.cpu)]
+        if not any(part and part.sources for part in (extension, *sections.values(), *additions)):
             yield Mistake(place, "sources is missing")
         if extension.torch_stable_abi and extension.binding != "torch":
             yield Mistake(f"{place}.torch-stable-abi", 'it needs binding = "torch"')
         yield from _arch_problems(place, extension)
         for name, section in sections.items():
             yield from _arch_problems(f"{place}.{name}", section)
+        for number, when in enumerate(extension.when):
+            yield from _when_problems(f"{place}.when[{number}]", when)
     for index, kernel in enumerate(table.kernels):
         place, output = f"{_ROOT}.kernels[{index}]", PurePosixPath(kernel.output)
         if output.is_absolute() or ".." in output.parts or not output.name:
@@ -190,4 +204,4 @@ def read_table(root: Path) -> Table:
             if isinstance(tools, dict) and (guess := closest("gpubuild", tools)):
                 fix = f"rename [{parent}.{guess}] to [{_ROOT}]"
         raise UsageError(f"{root / 'pyproject.toml'} has no [{_ROOT}] table", fix)
-    return parse_table(values, _read_text(root))
+    return parse_table(values, read_text(root))

@@ -48,6 +48,7 @@ _SECTIONS = (
     ("Every back end's section, `cpu` too", schema.BackendTable, None),
     ("The `cuda`, `hip`, `sycl` and `metal` sections", schema.DeviceTable, schema.BackendTable),
     ("The `cuda` section", schema.CudaTable, schema.DeviceTable),
+    ("`[[tool.gpubuild.extensions.when]]`", schema.WhenTable, schema.WhenTable.__base__),
     ("Source tables", schema.SourceTable, None),
     ("`[[tool.gpubuild.kernels]]`", schema.KernelTable, None),
 )

@@ -25,6 +25,9 @@ ModuleName = Annotated[
 ]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$", examples=["MYPKG_CUDA"])]
 Release = Annotated[str, Meta(pattern=r"^[0-9]+\.[0-9]+$", examples=["3.10", "2.10"])]
+Package = Annotated[
+    str, Meta(pattern=r"^[A-Za-z0-9_][\w.-]*(/[^/].*)?$", examples=["numpy", "mypkg/csrc"])
+]
 
 Exclude = Annotated[Words, _doc("Globs of files to leave out of `sources`.")]
 
@@ -42,6 +45,7 @@ _TYPES: dict[Kind, Any] = {
     Kind.ARCH: Arch | None,
     Kind.ARCH_LIST: ArchList | None,
     Kind.RELEASE: Release | None,
+    Kind.PACKAGES: tuple[Package, ...],
 }
 
 
@@ -95,6 +99,17 @@ class CudaTable(_with_settings("cuda", DeviceTable)):  # type: ignore[misc]
     """The section of the CUDA back end."""
 
 
+class WhenTable(_with_settings("extension")):  # type: ignore[misc]
+    """What a variable adds to an extension: these keys, and its keys from `include-dirs` on."""
+
+    switch: Annotated[Variable | None, _doc("It applies when this variable is on.")] = None
+    skip_switch: Annotated[Variable | None, _doc("It applies unless this variable is on.")] = None
+    default: Annotated[bool, _doc("Whether a variable that is not set counts as on.")] = False
+    sources: Sources = ()
+    cuda: Annotated[CudaTable | None, _doc("Adds to the `cuda` section, or makes one.")] = None
+    cpu: Annotated[BackendTable | None, _doc("Adds to the `cpu` section, or makes one.")] = None
+
+
 class ExtensionTable(_with_settings("extension")):  # type: ignore[misc]
     """One module."""
 
@@ -126,6 +141,7 @@ class ExtensionTable(_with_settings("extension")):  # type: ignore[misc]
     cpu: Annotated[
         BackendTable | None, _doc("Offers a build with no GPU code, where no other section fits.")
     ] = None
+    when: Annotated[tuple[WhenTable, ...], _doc("Settings that depend on a variable.")] = ()
 
 
 class KernelTable(_with_settings("kernel")):  # type: ignore[misc]

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.model import Options
 from gpubuild.model.options import is_switch, option_fields
 from gpubuild.model.read_options import parse_switch, read_options, variable_name
-from gpubuild.pyproject.table.extensions import module_names
-from gpubuild.pyproject.table.schema import ExtensionTable, Table
+from gpubuild.pyproject.table.extensions import module_names, with_additions
+from gpubuild.pyproject.table.schema import ExtensionTable, Table, WhenTable
 from gpubuild.pyproject.table.validate import closest
 
 ConfigSettings = Mapping[str, str | Sequence[str]]
@@ -52,11 +53,19 @@ class Switches:
         return listed
 
     def modes(self, table: Table) -> list[tuple[ExtensionTable, str | Skipped]]:
-        """Each extension as "required", "optional" or skipped."""
+        """Each extension with what its variables add, as "required", "optional" or skipped."""
         levels = list(
             zip(self._listed("enable", table), self._listed("disable", table), strict=True)
         )
-        return [(entry, self._mode(entry, levels)) for entry in table.extensions]
+        return [
+            (with_additions(entry, filter(self._applies, entry.when)), self._mode(entry, levels))
+            for entry in table.extensions
+        ]
+
+    def _applies(self, when: WhenTable) -> bool:
+        state = self._state(when.switch or when.skip_switch)
+        is_on = when.default if state is None else state
+        return is_on if when.switch else not is_on
 
     def _mode(
         self, entry: ExtensionTable, levels: list[tuple[set[str], set[str]]]
@@ -93,7 +102,8 @@ def read_config_settings(
 ) -> HookSettings:
     """Sort out the settings. One that names a project's own switch stands for that variable."""
     fields = {each.name.replace("_", "-"): each for each in option_fields()}
-    named = {name for entry in table.extensions for name in (entry.switch, entry.skip_switch)}
+    switched: list[Any] = [each for entry in table.extensions for each in (entry, *entry.when)]
+    named = {name for each in switched for name in (each.switch, each.skip_switch)}
     given: dict[str, object] = {}
     lists: dict[str, Sequence[str]] = {"enable": (), "disable": ()}
     variables, passed_on, ignored = {}, {}, []

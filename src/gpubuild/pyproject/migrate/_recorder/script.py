@@ -1,10 +1,4 @@
-"""Runs ./setup.py up to its call of setup(), and records what it asked for, without building.
-
-`gpubuild migrate` runs this script with the project's own Python, so it imports nothing from
-gpubuild. It writes JSON to the file named in its argument, which `recording.py` reads. Besides the
-extensions, it notes what a table cannot express: environment variables that the script uses,
-programs that it runs, files that it writes, and changes that it makes to torch's builder.
-"""
+"""One run of setup.py, with setup() and torch's builder replaced by what records their use."""
 
 from __future__ import annotations
 
@@ -15,77 +9,23 @@ import json
 import os
 import runpy
 import sys
+from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 import setuptools
 from setuptools.command.build_ext import build_ext
 
-_ROOT = os.getcwd() + os.sep
+from .distribution import describe
+from .effects import ACTIONS, EFFECTS, ROOT, watch
+from .gpu import PretendedGpu
+
 _BUILDERS = ("torch.utils.cpp_extension", "gpubuild.torch")
 _KINDS = {"CppExtension": "cpu", "CUDAExtension": "cuda", "SyclExtension": "sycl"}
 # Packages whose command classes are ordinary, as opposed to a project's own customisation.
 _STANDARD_PACKAGES = ("torch", "gpubuild", "setuptools", "distutils", "pybind11")
-# The variables that the script reads and sets, the programs it runs and the files it writes.
-_effects: dict[str, dict[str, Any]] = {"reads": {}, "sets": {}, "runs": {}, "writes": {}}
 # Each builder module's attributes and COMMON_NVCC_FLAGS, from before the script could change them.
 _original_builders: dict[ModuleType, tuple[dict[str, Any], list[str]]] = {}
-
-
-def _is_project_file(path: str | None) -> bool:
-    return bool(path and path.startswith(_ROOT) and "site-packages" not in path[len(_ROOT) :])
-
-
-def _calling_project_file(*through: str) -> str | None:
-    """Return the project file whose code triggered the calling hook, or None if a library did.
-
-    Frames of the modules in `through` are skipped, since the call passes through those on its way.
-    """
-    frame: FrameType | None = sys._getframe(2)  # skip this function and the hook
-    while frame and frame.f_globals.get("__name__") in through:
-        frame = frame.f_back
-    return (
-        frame.f_code.co_filename if frame and _is_project_file(frame.f_code.co_filename) else None
-    )
-
-
-def _audit(event: str, args: tuple[Any, ...]) -> None:
-    """The hook for `sys.addaudithook`. Python's table of audit events gives each one's `args`."""
-    if event == "os.putenv" and _calling_project_file("os", "collections.abc"):
-        name, value = args
-        _effects["sets"][os.fsdecode(name)] = os.fsdecode(value)
-    elif event == "os.system" and _calling_project_file("subprocess", "os"):
-        (command,) = args
-        _note_program(command)
-    elif event == "subprocess.Popen" and _calling_project_file("subprocess", "os"):
-        executable, argv, *_ = args
-        # With shell=True the command line is the shell's last argument.
-        _note_program(argv[-1] if executable == "/bin/sh" else executable)
-    elif event == "open":
-        file, _mode, flags = args
-        is_descriptor = isinstance(file, int)
-        if not is_descriptor and flags & (os.O_WRONLY | os.O_RDWR):
-            path = os.path.abspath(os.fsdecode(file))
-            if _is_project_file(path):
-                _effects["writes"][path.removeprefix(_ROOT)] = True
-
-
-def _note_program(command: Any) -> None:
-    words = os.fsdecode(command).split()
-    program = os.path.basename(words[0]) if words else ""
-    _effects["runs"][program] = True
-
-
-def _watch_variables() -> None:
-    """Record the script's reads of `os.environ`, for which Python has no audit event."""
-    read = os._Environ.__getitem__
-
-    def watched(self: Any, name: Any) -> Any:
-        if caller := _calling_project_file("os", "collections.abc"):
-            _effects["reads"][os.fsdecode(name)] = caller
-        return read(self, name)
-
-    os._Environ.__getitem__ = watched  # type: ignore[method-assign]
 
 
 def _bare_extension(kind: str, name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
@@ -118,18 +58,20 @@ def _patch_builder(module: Any) -> None:
 
 
 class _PatchOnImport:
-    """An import hook that patches a builder module if and when the script imports it.
+    """An import hook that patches a module if and when the script imports it.
 
     Importing torch up front would cost seconds, also for scripts that do not use it.
     """
 
-    def __init__(self) -> None:
-        self._waiting = set(_BUILDERS)
+    def __init__(self, patches: dict[str, Callable[[ModuleType], None]]) -> None:
+        self._waiting = dict(patches)
+        for name in patches.keys() & sys.modules.keys():
+            self._waiting.pop(name)(sys.modules[name])
 
     def find_spec(self, name: str, *_: Any) -> Any:
         if name not in self._waiting:
             return None
-        self._waiting.remove(name)  # first, because `find_spec` below calls this hook again
+        patch = self._waiting.pop(name)  # first, because `find_spec` below calls this hook again
         spec: Any = importlib.util.find_spec(name)
         if spec is None:
             return None
@@ -137,7 +79,7 @@ class _PatchOnImport:
 
         def execute_and_patch(module: ModuleType) -> None:
             execute(module)
-            _patch_builder(module)
+            patch(module)
 
         spec.loader.exec_module = execute_and_patch
         return spec
@@ -167,7 +109,7 @@ def _current_line_of_script() -> int:
     frame: FrameType | None = sys._getframe()
     line = 0
     while frame:
-        if frame.f_code.co_filename == f"{_ROOT}setup.py":
+        if frame.f_code.co_filename == f"{ROOT}setup.py":
             line = frame.f_lineno
         frame = frame.f_back
     return line
@@ -191,18 +133,19 @@ def _record_and_exit(output_path: str, arguments: dict[str, Any]) -> NoReturn:
     ext_package = arguments.pop("ext_package", None)
     build_options = getattr(commands.get("build_ext"), "recorded_options", {})
     recording = {
-        "root": _ROOT,
+        "root": ROOT,
         "extensions": [
             {key: value for key, value in vars(each).items() if value and not key.startswith("_")}
             for each in extensions
         ],
         "ext_package": ext_package,
-        "arguments": list(arguments),
+        "package": describe(arguments),
         "commands": _custom_commands(commands),
         "plain_names": bool(build_options.get("no_python_abi_suffix")),
         "uses_ninja": bool(build_options.get("use_ninja", True)),
         "line": _current_line_of_script(),
-        **_effects,
+        **EFFECTS,
+        "actions": sorted(ACTIONS),
         **_builder_changes(),
     }
     text = json.dumps(recording, default=_to_json)
@@ -212,25 +155,35 @@ def _record_and_exit(output_path: str, arguments: dict[str, Any]) -> NoReturn:
     os._exit(0)
 
 
-def _main(output_path: str) -> None:
+def record(request: dict[str, Any]) -> None:
+    """Run the script as `request` says. If it calls setup(), write the answer and exit."""
+    gpu = PretendedGpu(**request["gpu"]) if request["gpu"] else None
+
     def setup(**arguments: Any) -> NoReturn:
-        _record_and_exit(output_path, arguments)
+        _record_and_exit(request["answer"], arguments)
 
     def run_build_ext(command: Any) -> NoReturn:
         # Some scripts run a build_ext command themselves, and never call setup().
         commands = {"build_ext": type(command)}
         setup(ext_modules=command.distribution.ext_modules, cmdclass=commands)
 
+    def patch_builder(module: ModuleType) -> None:
+        if gpu:
+            gpu.patch_builder(module)
+        _patch_builder(module)
+
+    for name, value in request["variables"].items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
     for module in (setuptools, importlib.import_module("distutils.core")):
         vars(module)["setup"] = setup
     build_ext.run = run_build_ext  # type: ignore[method-assign, assignment]
-    sys.meta_path.insert(0, _PatchOnImport())
-    sys.path[0] = os.getcwd()
+    patches: dict[str, Callable[[ModuleType], None]] = dict.fromkeys(_BUILDERS, patch_builder)
+    if gpu:
+        gpu.patch_process()
+        patches["torch"] = gpu.patch_torch
+    sys.meta_path.insert(0, _PatchOnImport(patches))
     sys.argv = ["setup.py", "build_ext"]
-    _watch_variables()
-    sys.addaudithook(_audit)
-    runpy.run_path(f"{_ROOT}setup.py", run_name="__main__")
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1])
+    watch(request["allowed"])
+    runpy.run_path(f"{ROOT}setup.py", run_name="__main__")

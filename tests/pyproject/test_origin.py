@@ -64,8 +64,7 @@ def test_no_example_or_page_requires_the_bare_name():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("origin", ["folder", "unknown"])
-def test_a_new_project_installs_with_isolation(work, origin):
+def test_a_new_project_installs_with_isolation(work):
     source = work.root / "gpubuild source"
     shutil.copytree(REPOSITORY / "src", source / "src", ignore=shutil.ignore_patterns("*.egg-info"))
     for name in ("pyproject.toml", "README.md"):
@@ -75,14 +74,16 @@ def test_a_new_project_installs_with_isolation(work, origin):
     (tool.site / "gpubuild").unlink()
     install = ("-m", "pip", "install", "--no-deps")
     work.run(tool.python, *install, "--no-build-isolation", source, env=env)
-    if origin == "unknown":
-        next(tool.site.glob("gpubuild-*/direct_url.json")).unlink()
-    said = work.run(tool.python, "-m", "gpubuild", "new", "my-ops", env=env).stderr
-    if origin == "unknown":
-        path = work.root / "my-ops/pyproject.toml"
-        placeholder = re.search(r"fix: .* replace (\S+) with", said)[1]
-        path.write_text(path.read_text().replace(placeholder, source.as_uri()))
+    work.run(tool.python, "-m", "gpubuild", "new", "my-ops", env=env)
     assert requires(work.root / "my-ops") == [f"gpubuild @ {source.as_uri()}"]
+
+    # With no record of its origin, following the fix gives the same entry.
+    next(tool.site.glob("gpubuild-*/direct_url.json")).unlink()
+    said = work.run(tool.python, "-m", "gpubuild", "new", "other", env=env).stderr
+    placeholder = re.search(r"fix: .* replace (\S+) with", said)[1]
+    (entry,) = requires(work.root / "other")
+    assert [entry.replace(placeholder, source.as_uri())] == requires(work.root / "my-ops")
+
     target = Venv(work.root / "target", "torch", "pip")
     work.run(target.python, *install, "./my-ops", env=env | {"GPUBUILD_ARCH": "9.0"})
     use = "import my_ops._C, my_ops, torch; print(my_ops.saxpy(2, torch.ones(1), torch.ones(1)))"

@@ -1,10 +1,10 @@
 """Scripts that ask about the GPU or the toolkit."""
 
+import json
+
 import pytest
 from migrate_support import IMPORTS, migrated_with_torch, replace_script, write_script
 from table_support import KERNEL
-
-from gpubuild.binaries.stamp import read_stamp
 
 KEEPS_ASSERTS = {"flags": ["-UNDEBUG"]}
 GATED = """
@@ -129,5 +129,5 @@ def test_both_forms_build_with_the_real_torch(work):
     for options, expected in ((["--arch", "8.6"], "43"), (["--backend", "cpu"], "42")):
         work.gpubuild("build", *options)
         assert work.python("import pk._C; print(pk._C.library.answer())") == expected
-        stamp = read_stamp(next(work.root.glob("pk/*.so")))
-        assert ("sm_86" in str(stamp)) == (expected == "43")
+        found = work.gpubuild("inspect", "--json", next(work.root.glob("pk/*.so")), status=None)
+        assert bool(json.loads(found.stdout)["sass"]) == (expected == "43")

@@ -50,9 +50,10 @@ class SwitchFinder:
         self.recordings: list[Recording] = []  # those that the tables are made of
 
     def _use(self, outcome: Outcome) -> Tables:
+        """Take on its gaps, and return copies of its tables, which are still to be compared."""
         self.gaps += outcome.gaps
         self.recordings.append(outcome.recording)
-        return dict(outcome.tables)
+        return {name: dict(table) for name, table in outcome.tables.items()}
 
     def _candidates(self, recording: Recording) -> list[str]:
         return [

@@ -76,6 +76,7 @@ def test_numpys_folder_is_migrated_and_builds(work):
     assert answer(work) == numpy.float64().itemsize
 
 
+@pytest.mark.slow
 def test_another_folder_of_a_package_is_migrated_with_its_distribution(work):
     install(work, "site-packages", "acme-tools", {"acme/__init__.py": "", "acme/c/api.h": ""})
     write_script(
@@ -87,6 +88,7 @@ def test_another_folder_of_a_package_is_migrated_with_its_distribution(work):
     assert document["build-system"]["requires"][1:] == ["acme-tools"]
 
 
+@pytest.mark.slow
 def test_each_fix_leads_on_and_an_upgrade_compiles_again(work, target):
     site, env = target
     using(work, "acme", "api.h")

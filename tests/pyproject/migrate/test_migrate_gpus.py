@@ -39,6 +39,7 @@ def test_kernels_and_their_fallback_share_a_table(work, question):
     }
 
 
+@pytest.mark.slow
 def test_a_fallback_may_have_another_name(work):
     tables, _ = migrated_with_torch(
         work,
@@ -97,6 +98,7 @@ def test_a_pretended_capability_is_not_written(work, code, archs):
     assert ("-DARCH=90" in gaps) == ("-DARCH" in code)
 
 
+@pytest.mark.slow
 def test_kernels_for_newer_gpus_are_kept_with_their_macros(work):
     tables, gaps = migrated_with_torch(
         work,

@@ -9,6 +9,9 @@ import tomli
 from migrate_support import replace_script, write_script
 from table_support import MODULE, answer
 
+from gpubuild.pyproject.migrate.changes import changes_for
+from gpubuild.pyproject.migrate.edit import with_changes
+from gpubuild.pyproject.migrate.recording import RecordedPackage
 from support import REPOSITORY
 
 REQUIREMENT = f"gpubuild @ {REPOSITORY.as_uri()}"
@@ -97,6 +100,7 @@ def test_the_wheel_has_what_the_script_and_its_cfg_said(work):
     assert answer(work, env={"PYTHONPATH": "site"}) == 42
 
 
+@pytest.mark.slow
 def test_an_existing_file_keeps_what_it_has(work):
     path = small_project(
         work,
@@ -138,6 +142,7 @@ def test_an_existing_file_keeps_what_it_has(work):
     assert "pk-2.0.dist-info/METADATA" in wheel_of(work).namelist()
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_edited_is_left_alone(work):
     path = small_project(work, 'project = {name = "pk"}\n')
     refused = work.gpubuild("migrate", "--write", status=2).stderr
@@ -164,3 +169,12 @@ def test_pip_installs_the_printed_file_with_isolation(work):
     work.run(*pip, "install", "--no-deps", ".", env={"PYTHONPATH": None})
     code = "import pk._C; print(pk._C.answer)"
     assert work.run("empty/bin/python", "-I", "-c", code).stdout == "42\n"
+
+
+def test_a_version_from_git_stays_dynamic(tmp_path):
+    package = RecordedPackage(name="pk", use_scm_version=True, setup_requires="setuptools_scm")
+    changes = changes_for({}, package, tmp_path, REQUIREMENT, (), print)
+    document = tomli.loads(with_changes("", changes))
+    assert document["project"] == {"name": "pk", "dynamic": ["version"]}
+    assert document["tool"]["setuptools_scm"] == {}
+    assert "setuptools-scm>=8" in document["build-system"]["requires"]

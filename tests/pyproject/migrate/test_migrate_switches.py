@@ -1,5 +1,6 @@
 """Scripts whose variables turn extensions, macros and flags on or off."""
 
+import pytest
 from migrate_support import migrated, migrated_with_torch, replace_script, write_script
 from table_support import MODULE, answer
 
@@ -100,6 +101,7 @@ def test_trying_a_variable_does_nothing_that_the_users_run_did_not(work):
     assert "PK_RELEASE=1: stopped before it runs touch" in gaps
 
 
+@pytest.mark.slow
 def test_no_extension_is_an_error_whose_fix_works(work):
     work.write("pk/__init__.py", "")
     work.write("m.c", MODULE)

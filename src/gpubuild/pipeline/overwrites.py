@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpubuild.backends.host.link import find_library
+from gpubuild.backends.host.libraries import find_library
 from gpubuild.backends.plan import Plan
 from gpubuild.engine.place import is_stream
 from gpubuild.errors import UsageError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpubuild.backends.bindings.python import Bound
 from gpubuild.backends.context import Context
-from gpubuild.backends.host.link import find_library
+from gpubuild.backends.host.libraries import find_library
 from gpubuild.errors import ToolchainError, UsageError
 from gpubuild.flags.host import option_values
 from gpubuild.machine.header_packages import (

@@ -178,7 +178,7 @@ def test_a_source_written_for_torch_1_builds_narrowed_and_runs(work):
           int64_t bytes = 0;
           AT_DISPATCH_FLOATING_TYPES(
               x.type(), "size", [&] { bytes = x.numel() * sizeof(scalar_t); });
-          THCudaCheck(cudaSuccess);
+          if (x.is_cuda()) THCudaCheck(cudaGetLastError());
           return THCCeilDiv(bytes, int64_t(16));
         }
         PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("size_in_blocks", size_in_blocks); }

@@ -16,6 +16,7 @@ from gpubuild.engine.step import fingerprint
 from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 from gpubuild.machine.command import ask
+from gpubuild.machine.fetched import fetched
 from gpubuild.machine.identity import identify
 
 LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
@@ -108,11 +109,17 @@ def without_launcher(command: Sequence[str]) -> tuple[str, ...]:
 
 def default_cxx(environment: Environment) -> tuple[str, ...]:
     installed = (name for name in ("c++", "g++", "clang++") if environment.which(name))
-    return environment.command("CXX") or (next(installed, "c++"),)
+    return environment.command("CXX") or (
+        next(installed, None) or next(iter(_fetched_compilers(environment)), "c++"),
+    )
+
+
+def _fetched_compilers(environment: Environment) -> list[str]:
+    return [str(each.program) for each in fetched(environment, "gcc") if each.program.exists()]
 
 
 def installed_compilers(environment: Environment, *more_folders: str) -> list[str]:
-    """The path of every g++ and clang++ on PATH, in `more_folders` or in Red Hat's toolsets."""
+    """Every g++ and clang++ on PATH, in `more_folders`, in Red Hat's toolsets, or fetched."""
     found: dict[str, str] = {}
     toolsets = sorted(glob.glob("/opt/rh/*toolset-*/root/usr/bin"))
     for folder in filter(None, [*environment.exec_path, *more_folders, *toolsets]):
@@ -121,7 +128,7 @@ def installed_compilers(environment: Environment, *more_folders: str) -> list[st
                 real = os.path.realpath(path)
                 if os.path.basename(real) not in LAUNCHERS:
                     found.setdefault(real, path)
-    return list(found.values())
+    return list(dict.fromkeys([*found.values(), *_fetched_compilers(environment)]))
 
 
 def locate_compiler(command: Sequence[str], environment: Environment) -> tuple[str, list[str]]:
@@ -131,7 +138,8 @@ def locate_compiler(command: Sequence[str], environment: Environment) -> tuple[s
     if path is None:
         raise ToolchainError(
             f"the C++ compiler {name!r} was not found",
-            "install one (apt install g++, or conda install gxx_linux-64), or set CXX to its path",
+            "install one (apt install g++, or conda install gxx_linux-64), or set CXX to its path"
+            + ("" if environment.get("CXX") else "; for one with CUDA: gpubuild toolkit install"),
         )
     return environment.absolute(path), flags
 

@@ -18,6 +18,7 @@ def isolated(monkeypatch, tmp_path_factory):
         if name.startswith("GPUBUILD_") or name in (*VARIABLES, "MAX_JOBS"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GPUBUILD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("GPUBUILD_TOOLKIT_DIR", str(tmp_path_factory.mktemp("toolkits")))
 
 
 @pytest.fixture

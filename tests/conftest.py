@@ -8,7 +8,7 @@ from gpubuild.environment import Environment
 from gpubuild.machine.nvidia_gpus import visible_devices
 from support import REPOSITORY, Workspace
 
-pytest_plugins = ["time_limits", "toolkit_fixtures"]
+pytest_plugins = ["bare_machine", "time_limits", "toolkit_fixtures"]
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import contextlib
 
 from gpubuild.backends.base import Backend
 from gpubuild.backends.context import Context
-from gpubuild.backends.cuda.toolkit import install_hint
+from gpubuild.backends.cuda.toolkit import fetch_hint
 from gpubuild.backends.registry import open_backend
 from gpubuild.doctor import cuda
 from gpubuild.doctor.findings import Findings, ToolkitEntry
@@ -42,5 +42,5 @@ def survey(context: Context, chosen: str, found: Findings) -> Environment:
             with contextlib.suppress(GpubuildError):
                 found.toolkits += _entries(backend, machine, chosen=False)
     if chosen == "cpu" and not found.toolkits:
-        found.notes.append(f"no GPU toolkit is installed; for CUDA: {install_hint(None)}")
+        found.notes.append(f"no GPU toolkit is installed; for CUDA: {fetch_hint(None)}")
     return environment

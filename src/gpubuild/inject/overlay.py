@@ -13,10 +13,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from gpubuild.backends.cuda.fetch.request import FETCHER_VARIABLE, REQUEST
+from gpubuild.backends.cuda.toolkit import default_toolkit
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.inject.dependencies import lend
-from gpubuild.inject.hook import DEPENDENCIES, FETCHED
+from gpubuild.inject.fetching import Fetcher
+from gpubuild.inject.hook import DEPENDENCIES, FETCHED, INSTALLER_VARIABLE
+from gpubuild.machine.fetched import FOLDER_VARIABLE, toolkit_dir
 from gpubuild.report.console import say
 from gpubuild.report.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identity
 
@@ -24,11 +28,8 @@ from gpubuild.report.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identit
 def _path_with_nvcc(environment: Environment, python: str | None) -> str:
     """Scripts look for nvcc on PATH, and quietly build without their kernels if it is not there."""
     folders = environment.exec_path
-    if not environment.which("nvcc"):
-        from gpubuild.backends.cuda.toolkit import default_toolkit
-
-        if toolkit := default_toolkit(environment, python):
-            folders.append(os.path.dirname(toolkit.nvcc))
+    if not environment.which("nvcc") and (toolkit := default_toolkit(environment, python)):
+        folders.append(os.path.dirname(toolkit.nvcc))
     return os.pathsep.join(folders)
 
 
@@ -49,6 +50,8 @@ def overlay(
             "PYTHONPATH": os.pathsep.join(filter(None, [name, environment.get("PYTHONPATH")])),
             # Or another Python version would leave its bytecode in our site-packages.
             "PYTHONDONTWRITEBYTECODE": "1",
+            # The children run in other folders, and must find what this process fetches.
+            FOLDER_VARIABLE: str(toolkit_dir(environment)),
             FILE_VARIABLE: str(folder / "relay"),
             STREAM_VARIABLE: stream_identity(),
         }
@@ -73,7 +76,9 @@ def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list
 
 def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
     """Run a command, and give its exit status and whether it built anything through gpubuild."""
-    used, error = False, None
+    used, error, fetcher = False, None, Fetcher(env)
+    if INSTALLER_VARIABLE in env:
+        env = {**env, FETCHER_VARIABLE: str(os.getpid())}
     with open(env[FILE_VARIABLE], "w+", encoding="ascii") as relayed:
         try:
             process = subprocess.Popen(argv, env=env)
@@ -84,6 +89,8 @@ def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
                 used = True
                 if kind == "line":
                     say(text)
+                elif kind == REQUEST and not fetcher.serve(text):
+                    process.send_signal(signal.SIGINT)  # or it would install what it can
                 error = text if kind == "error" else error
         except KeyboardInterrupt:
             try:
@@ -92,6 +99,8 @@ def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
                 process.send_signal(signal.SIGINT)
                 process.wait()
             raise
+    if fetcher.failure:
+        raise fetcher.failure
     if process.returncode and error:
         say(f"gpubuild: error: {error}")
     return (process.returncode if process.returncode >= 0 else 128 - process.returncode), used

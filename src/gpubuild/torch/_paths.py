@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpubuild.backends.cuda.toolkit import CudaToolkit, default_toolkit, unfit_home
+from gpubuild.backends.cuda.fetch.request import may_fetch
+from gpubuild.backends.cuda.toolkit import CudaToolkit, default_toolkit, fetch_hint, unfit_home
 from gpubuild.backends.hip import toolkit as rocm
 from gpubuild.backends.sycl import toolkit as oneapi
 from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 from gpubuild.machine.compiler import without_launcher
+from gpubuild.machine.fetched import toolkit_dir
 from gpubuild.machine.machine import Machine
 from gpubuild.machine.python import find_python
 from gpubuild.machine.torch import Torch, find_torch
+from gpubuild.model.read_options import read_options
+from gpubuild.report.console import say
+from gpubuild.torch._fetch import project_has_cuda, provide_toolkit
 from gpubuild.torch._original import original_module, set_by_script
 
 _toolkits: dict[object, CudaToolkit | None] = {}
@@ -37,24 +43,45 @@ def installed_torch() -> Torch:
     return torch
 
 
-def _toolkit() -> CudaToolkit | None:
+def _toolkit(is_needed: bool = True) -> CudaToolkit | None:
     """Scripts ask for the toolkit many times, and may change their variables in between."""
     environment = script_environment()
-    key = (environment.cwd, frozenset(environment.for_child().items()))
+    key = (is_needed, environment.cwd, frozenset(environment.for_child().items()))
     if key not in _toolkits:
+        if is_needed:
+            provide_toolkit(environment)
         _toolkits[key] = default_toolkit(environment)
     return _toolkits[key]
 
 
+@functools.cache
+def _warn_of_no_toolkit(cuda: str) -> None:
+    say(
+        f"gpubuild: warning: there is no compiler for torch's CUDA {cuda}, so the project's kernels"
+        f" cannot be built; to get one: {fetch_hint(cuda)}"
+    )
+
+
 def _cuda_home() -> str | None:
-    if not installed_torch().cuda:
+    environment, cuda = script_environment(), installed_torch().cuda
+    if not cuda:
         return None
+    is_needed = may_fetch(environment) and project_has_cuda(environment.cwd)
     # Given None a script quietly leaves its kernels out. Given a toolkit that does not fit, it
     # asks for them, and the build says what is wrong.
-    if toolkit := _toolkit():
+    if toolkit := _toolkit(is_needed):
         return str(toolkit.root)
-    with Machine.temporary(script_environment()) as machine:
-        return unfit_home(machine)
+    with Machine.temporary(environment) as machine:
+        home = unfit_home(machine)
+    if home or not project_has_cuda(environment.cwd):
+        return home
+    options = read_options(environment)
+    if options.backend not in (None, "cuda"):
+        return None
+    _warn_of_no_toolkit(cuda)
+    # Where the user has asked for kernels, the same goes for a toolkit that is yet to be fetched.
+    is_asked_for = options.arch or options.backend
+    return str(toolkit_dir(environment) / f"cuda-{cuda}") if is_asked_for else None
 
 
 def host_compiler_flags(nvcc_flags: Sequence[str]) -> tuple[str, ...]:

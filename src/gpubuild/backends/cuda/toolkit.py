@@ -1,10 +1,11 @@
-"""CUDA toolkits: a system install, a wrapper script, conda, Debian or NVIDIA's wheels."""
+"""CUDA toolkits: a system install, a wrapper script, conda, Debian, wheels, or one we fetched."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +24,7 @@ from gpubuild.machine.compiler import (
     locate_compiler,
     without_launcher,
 )
+from gpubuild.machine.fetched import Part, fetched
 from gpubuild.machine.machine import Machine
 from gpubuild.machine.torch import Torch
 
@@ -33,7 +35,12 @@ _USUAL_HOMES = ("/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", "/usr/lib/c
 _TOOLS = ("cicc", "ptxas")
 _HOST_CONFIG = "crt/host_config.h"
 FIRST_WITH_WHEELS = Version("13.0")  # before it, NVIDIA's wheels held no nvcc
+_FIRST_ON_CONDA_FORGE = Version("12.0")
 _PINNED_WHEELS = ("nvidia-nvvm", "nvidia-cuda-crt")
+
+
+class NoToolkit(ToolchainError):
+    """No toolkit fits and the user has named none, so a build would take one that is fetched."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,11 @@ class CudaToolkit:
     @property
     def release(self) -> str:
         return f"{self.version[0]}.{self.version[1]}"
+
+    @property
+    def is_fetched(self) -> bool:
+        folders = (each.folder.resolve() for each in fetched(self.environment, "cuda"))
+        return any(map(self.root.is_relative_to, folders))
 
     @cached_property
     def capabilities(self) -> tuple[int, ...]:
@@ -134,11 +146,30 @@ class CudaToolkit:
         return found
 
 
+def compiler_wheels(release: str) -> str:
+    return f"cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,culibos]=={release}.*"
+
+
+def fetchable(cuda: str | None) -> Part | None:
+    """What to fetch for that CUDA release, or for any. None if gpubuild cannot fetch it."""
+    release = Version(cuda) if cuda else FIRST_WITH_WHEELS
+    if sys.platform != "linux" or release < _FIRST_ON_CONDA_FORGE:
+        return None
+    return Part("cuda", (release.major, release.minor))
+
+
+def fetch_hint(cuda: str | None) -> str:
+    """The commands that get a compiler of that CUDA release, for a machine that has none."""
+    if part := fetchable(cuda):
+        return f"gpubuild toolkit install {part.release}, or {install_hint(cuda)}"
+    return install_hint(cuda)
+
+
 def install_hint(cuda: str | None) -> str:
-    """The command that installs a compiler of that CUDA release."""
+    """The command that installs that CUDA release's compiler in the environment, or repairs it."""
     release = cuda or str(FIRST_WITH_WHEELS)
     if Version(release) >= FIRST_WITH_WHEELS:
-        return f"pip install 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,culibos]=={release}.*'"
+        return f"pip install '{compiler_wheels(release)}'"
     return f"conda install -c conda-forge cuda-nvcc cuda-cudart-dev cuda-version={release}"
 
 
@@ -161,6 +192,14 @@ def _named_candidates(environment: Environment) -> Iterator[Candidate]:
             yield Candidate(path, f"from {variable}", variable)
 
 
+def _fetched_folders(machine: Machine) -> list[str]:
+    """The `bin` of each fetched toolkit: torch's own release, and then the newest first."""
+    toolkits = fetched(machine.environment, "cuda")
+    if len(toolkits) > 1 and (torch := machine.torch):
+        toolkits.sort(key=lambda each: each.part.release != torch.cuda)
+    return [str(each.program.parent) for each in toolkits]
+
+
 def candidates(machine: Machine) -> list[Candidate]:
     """Every nvcc in order of preference. Only one that a variable names may be missing."""
     environment, python = machine.environment, machine.python
@@ -174,6 +213,7 @@ def candidates(machine: Machine) -> list[Candidate]:
     for pattern in _USUAL_HOMES:
         homes = sorted(glob.glob(pattern), reverse=True)
         places += [(f"{home}/bin", "in a usual place") for home in homes]
+    places += [(folder, "fetched by gpubuild") for folder in _fetched_folders(machine)]
     found: dict[str, Candidate] = {}
     for candidate in _named_candidates(environment):
         found.setdefault(os.path.realpath(candidate.nvcc), candidate)
@@ -234,13 +274,14 @@ def _fitting_toolkit(
     if not os.path.isfile(candidate.nvcc):
         raise ToolchainError(
             f"there is no {candidate.nvcc} ({candidate.reason})",
-            f"correct or unset that variable; to get a toolkit: {install_hint(wanted)}",
+            f"correct or unset that variable; to get a toolkit: {fetch_hint(wanted)}",
         )
     toolkit = probe_toolkit(candidate, host_compiler, environment)
     if fault := toolkit.fault(wanted):
         cause = f"{toolkit} ({toolkit.reason}) {fault}"
         if not toolkit.fits(wanted):
-            raise UsageError(cause, f"unset that variable, or: {install_hint(wanted)}")
+            fix = f"unset that variable, and if no other toolkit fits: {fetch_hint(wanted)}"
+            raise UsageError(cause, fix)
         raise ToolchainError(cause, install_hint(wanted or toolkit.release))
     return toolkit
 
@@ -289,4 +330,4 @@ def choose_toolkit(machine: Machine, torch: Torch | None, host_compiler: str) ->
     looked = ", ".join([*TOOLKIT_VARIABLES, "PATH", "CONDA_PREFIX"])
     where = f"looked in {looked}, NVIDIA's wheels, {', '.join(_USUAL_HOMES)}"
     cause = f"no usable CUDA toolkit was found ({'; '.join([where, *passed_over])})"
-    raise ToolchainError(cause, install_hint(wanted))
+    raise NoToolkit(cause, fetch_hint(wanted))

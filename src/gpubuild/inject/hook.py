@@ -72,6 +72,8 @@ def install(overlay: str) -> None:
     watch_for_torch()
     installer = os.environ.get(INSTALLER_VARIABLE)  # noqa: TID251
     if installer and _is_build_backend():
+        from gpubuild.inject.nvcc_seekers import provide_nvcc
         from gpubuild.inject.supply import supply
 
         supply(overlay, installer)
+        provide_nvcc()

@@ -10,6 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from gpubuild.backends.cuda.fetch.request import fetch_what_is_missing
 from gpubuild.backends.cuda.toolkit import FIRST_WITH_WHEELS, choose_toolkit
 from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError, ToolchainError
@@ -73,11 +74,14 @@ def _compiler_wheels(
     with_torch = any(each.entry.binding == "torch" for each in users)
     if with_torch and machine.torch is None:
         return
+    if options.no_fetch:
+        return
+    fetch_what_is_missing(machine, machine.torch if with_torch else None)
     torch_cuda = machine.torch and machine.torch.cuda
     release = Version(torch_cuda) if torch_cuda else FIRST_WITH_WHEELS
     if release < FIRST_WITH_WHEELS:
         if with_torch:
-            return  # the build prints the conda command
+            return  # the build says how to get it
         release = FIRST_WITH_WHEELS
     if _lacks_toolkit(machine, with_torch):
         linked = " ".join(

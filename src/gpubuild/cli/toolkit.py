@@ -56,9 +56,7 @@ def install(
     target = target_python(environment, python)
     with Machine.temporary(environment, target.executable) as machine:
         cuda = _to_install(version, machine)
-        installer = find_installer(environment, target, None).for_requirements(
-            trailing, environment
-        )
+        installer = [*find_installer(environment, target, None).command, *trailing]
         downloader = Downloader(environment, target.executable, installer, announce)
         installed = [store.install(part, downloader) for part in parts_for_release(machine, cuda)]
     nvcc = installed[0].program.resolve()

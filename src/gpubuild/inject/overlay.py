@@ -38,6 +38,9 @@ def overlay(
     environment: Environment, variables: Mapping[str, str], python: str | None = None
 ) -> Iterator[dict[str, str]]:
     """Make the folder, and give the variables of a child that uses it, with `variables` added."""
+    if environment.get(FOLDER_VARIABLE):
+        # The children run in other folders, and must find what this process fetches.
+        variables = {**variables, FOLDER_VARIABLE: str(toolkit_dir(environment))}
     with tempfile.TemporaryDirectory(prefix="gpubuild-") as name:
         folder = Path(name)
         (folder / "gpubuild").symlink_to(Path(__file__).parent.parent)
@@ -50,8 +53,6 @@ def overlay(
             "PYTHONPATH": os.pathsep.join(filter(None, [name, environment.get("PYTHONPATH")])),
             # Or another Python version would leave its bytecode in our site-packages.
             "PYTHONDONTWRITEBYTECODE": "1",
-            # The children run in other folders, and must find what this process fetches.
-            FOLDER_VARIABLE: str(toolkit_dir(environment)),
             FILE_VARIABLE: str(folder / "relay"),
             STREAM_VARIABLE: stream_identity(),
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import re
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpubuild.environment import Environment
+from gpubuild.errors import UsageError
 
 FOLDER_VARIABLE = "GPUBUILD_TOOLKIT_DIR"
 RECORD = "gpubuild-toolkit.json"
@@ -53,11 +55,18 @@ class Fetched:
 
 
 def toolkit_dir(environment: Environment) -> Path:
-    if chosen := environment.get(FOLDER_VARIABLE):
-        return environment.cwd / Path(chosen).expanduser()
-    import platformdirs
+    # With no home folder, some releases of platformdirs raise and others leave the "~".
+    with contextlib.suppress(RuntimeError):
+        if chosen := environment.get(FOLDER_VARIABLE):
+            return environment.cwd / Path(chosen).expanduser()
+        import platformdirs
 
-    return platformdirs.user_data_path("gpubuild") / "toolkits"
+        if (data := platformdirs.user_data_path("gpubuild")).is_absolute():
+            return data / "toolkits"
+    raise UsageError(
+        "there is no home folder to keep fetched compilers in",
+        f"set {FOLDER_VARIABLE} to the full path of a folder",
+    )
 
 
 def write_record(folder: Path, program: Path, source: str) -> None:
@@ -79,6 +88,9 @@ def read_record(folder: Path) -> Fetched | None:
 
 def fetched(environment: Environment, kind: str = "*") -> list[Fetched]:
     """The fetched compilers of one kind or of all, the newest first."""
-    folders = glob.glob(f"{glob.escape(str(toolkit_dir(environment)))}/{kind}-*")
+    try:
+        folders = glob.glob(f"{glob.escape(str(toolkit_dir(environment)))}/{kind}-*")
+    except UsageError:
+        return []
     found = filter(None, (read_record(Path(folder)) for folder in folders))
     return sorted(found, key=lambda each: each.part, reverse=True)

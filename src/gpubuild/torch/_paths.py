@@ -14,7 +14,6 @@ from gpubuild.backends.sycl import toolkit as oneapi
 from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
 from gpubuild.machine.compiler import without_launcher
-from gpubuild.machine.fetched import toolkit_dir
 from gpubuild.machine.machine import Machine
 from gpubuild.machine.python import find_python
 from gpubuild.machine.torch import Torch, find_torch
@@ -79,9 +78,8 @@ def _cuda_home() -> str | None:
     if options.backend not in (None, "cuda"):
         return None
     _warn_of_no_toolkit(cuda)
-    # Where the user has asked for kernels, the same goes for a toolkit that is yet to be fetched.
-    is_asked_for = options.arch or options.backend
-    return str(toolkit_dir(environment) / f"cuda-{cuda}") if is_asked_for else None
+    # Where the user has asked for kernels, the script must ask for them even with no toolkit.
+    return "/usr/local/cuda" if options.arch or options.backend else None
 
 
 def host_compiler_flags(nvcc_flags: Sequence[str]) -> tuple[str, ...]:

@@ -40,12 +40,8 @@ def test_cuda_12_on_a_machine_with_no_compiler(bare, work):
     for name in ("12.4", gcc):
         bare.gpubuild("toolkit", "remove", name)
     module = bare.venv.site / "m.so"
-    assert (
-        work.python(
-            f"import ctypes; ctypes.CDLL({str(kept)!r}); print(ctypes.CDLL({str(module)!r}).answer())"
-        )
-        == "42"
-    )
+    code = f"from ctypes import CDLL; CDLL({str(kept)!r}); print(CDLL({str(module)!r}).answer())"
+    assert work.python(code) == "42"
     assert inspected(work, module)["sass"] == ["86"]
 
 
@@ -73,7 +69,8 @@ def test_the_advice_for_a_gcc_that_is_too_new(bare, work, kernel, toolchain):
 
 def test_a_glibc_that_is_too_new_brings_a_gcc(bare, work, kernel, toolchain):
     bare.env["CXX"] = f"g++ --sysroot={toolchain('glibc-2.41')}"
-    bare.gpubuild("toolkit", "install", "12.8")
+    mirror = {"CONDA_CHANNEL_ALIAS": "https://conda.anaconda.org/"}
+    bare.gpubuild("toolkit", "install", "12.8", env=mirror)
     said = bare.gpubuild("compile", kernel, "-o", "k.o", "--emit", "obj", "--arch", "8.6").stderr
     assert "CUDA 12.8 accepts glibc's headers up to 2.40" in said
     work.run("g++", "-shared", "k.o", *bare.store.glob("cuda-*/lib64/libcudart_static.a"), "-ok.so")

@@ -69,6 +69,7 @@ def test_nothing_is_fetched_for_a_build_without_cuda(bare, work, case):
 def test_nothing_is_fetched_for_pure_python_that_ships_cuda_sources(bare, work, torch):
     bare.with_torch(**torch)
     work.write("k.cu", KERNEL)
+    work.write("pyproject.toml", '[build-system]\nrequires = ["setuptools"]')
     asks = "import shutil; shutil.which('nvcc')\n" if "hip" in torch else ""
     work.write("setup.py", asks + "import setuptools; setuptools.setup(name='pure', version='1')")
     bare.gpubuild("install", ".", *NO_INDEX)
@@ -120,8 +121,8 @@ def test_with_no_network_nothing_is_installed(bare, closed_port, cuda, installer
     bare.with_torch(cuda).write_project()
     if installer == "pip":
         link_packages(bare.venv.site, "pip")
-    options = ("--", "--isolated", "--index-url", closed_port)
-    env = {"PIP_CONFIG_FILE": "/dev/null", "UV_NO_CONFIG": 1}
+    options = ("--", "--index-url", closed_port)
+    env = {"PIP_CONFIG_FILE": "/dev/null", "PIP_FIND_LINKS": None, "UV_NO_CONFIG": 1}
     cause, fix = bare.gpubuild(*INSTALL, *options, env=env, status=1).stderr.splitlines()[-2:]
     assert f"CUDA {cuda} could not be fetched: the package index cannot be reached" in cause
     assert fix.startswith("fix: check the network")

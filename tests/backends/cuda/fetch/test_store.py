@@ -1,5 +1,6 @@
 """The folder of fetched compilers, and which of them a machine needs."""
 
+import errno
 import json
 import os
 import signal
@@ -78,6 +79,15 @@ def test_the_default_folder_is_the_users_data_folder(monkeypatch, tmp_path):
     assert store.install(CUDA, Downloads()).folder == tmp_path / "gpubuild/toolkits/cuda-12.4"
 
 
+def test_with_no_home_nothing_is_found_and_nothing_can_be_fetched(monkeypatch):
+    for name in ("GPUBUILD_TOOLKIT_DIR", "XDG_DATA_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert names() == []
+    with pytest.raises(UsageError, match="set GPUBUILD_TOOLKIT_DIR"):
+        store.install(CUDA, Downloads())
+
+
 def test_the_second_of_two_at_once_waits_and_downloads_nothing():
     waiting = threading.Event()
     second = Downloads(announce=lambda text: "waiting for another" in text and waiting.set())
@@ -90,6 +100,15 @@ def test_the_second_of_two_at_once_waits_and_downloads_nothing():
     store.install(CUDA, Downloads(meanwhile))
     thread.join()
     assert (second.count, names()) == (0, ["cuda-12.4"])
+
+
+def test_two_at_once_on_a_file_system_without_locks(monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, "no locks here")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    slower = Downloads(meanwhile=lambda: store.install(CUDA, Downloads(script="echo first")))
+    assert "first" in store.install(CUDA, slower).program.read_text()
 
 
 def test_a_kill_leaves_nothing_that_is_used_or_kept(work, root):

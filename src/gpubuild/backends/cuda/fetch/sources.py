@@ -24,7 +24,7 @@ Announce = Callable[[str], None]
 # Its interface changes between minor releases.
 _RATTLER = "py-rattler==0.30.*"
 _CHANNEL_VARIABLE = "CONDA_CHANNEL_ALIAS"
-_CONDA_CUDA = ("cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev", "cuda-driver-dev")
+_CONDA_CUDA = ("cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev")
 # The glibc of torch's own wheels. CUDA rejects the headers of much newer ones.
 _NEWEST_SYSROOT = "2.28"
 _STDERR = 2
@@ -59,7 +59,7 @@ class Downloader:
     def _from_index(self, part: Part, arguments: list[str], folder: Path) -> None:
         # With no network, the installers' own settings would have them try for minutes. The
         # user's variables and options still win.
-        variables = {"PIP_RETRIES": "1", "PIP_TIMEOUT": "15", "UV_HTTP_RETRIES": "1"}
+        variables = {"PIP_RETRIES": "1", "UV_HTTP_RETRIES": "1"}
         child = variables | self.environment.for_child() | {"TMPDIR": str(folder.parent)}
         argv = [*self.installer, "--only-binary", ":all:", "--target", str(folder), *arguments]
         done = subprocess.run(argv, cwd=self.environment.cwd, env=child, stdout=_STDERR)

@@ -8,8 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import IO
 
 from gpubuild.backends.cuda.fetch.sources import Announce, Downloader
 from gpubuild.environment import Environment
@@ -28,21 +27,30 @@ _LOCK = ".gpubuild-lock"
 _SCRATCH = ".gpubuild-partial-"
 
 
+def _acquire(lock: IO[str], announce: Announce) -> bool:
+    """Wait for the lock. False on a file system that has none, where the rename has to do."""
+    import fcntl  # Windows has none, and imports this module
+
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        announce(f"waiting for another gpubuild, which holds {lock.name}")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    except OSError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def _exclusive_scratch(root: Path, announce: Announce) -> Iterator[Path]:
     """Lock `root`, and give an empty folder in it, from where a rename is atomic."""
     try:
         root.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(root / _LOCK)
-        try:
-            held = lock.acquire(timeout=0)
-        except Timeout:
-            announce(f"waiting for another gpubuild, which holds {lock.lock_file}")
-            held = lock.acquire()
-        with held:
-            # These were left by a kill. The name is new each time, as a download may outlive one.
-            for left in root.glob(f"{_SCRATCH}*"):
-                shutil.rmtree(left, ignore_errors=True)
+        with open(root / _LOCK, "a") as lock:
+            if _acquire(lock, announce):
+                # A kill left these. The name is new each time, as a download may outlive one.
+                for left in root.glob(f"{_SCRATCH}*"):
+                    shutil.rmtree(left, ignore_errors=True)
             with tempfile.TemporaryDirectory("", _SCRATCH, root, ignore_cleanup_errors=True) as new:
                 yield Path(new)
     except OSError as error:
@@ -77,7 +85,9 @@ def install(part: Part, downloader: Downloader) -> Fetched:
         if answer.returncode:
             raise ToolchainError(f"the fetched {part} does not run here: {answer.stderr.strip()}")
         write_record(staged, program, source)
-        if folder.exists():
+        if present := _whole(folder):  # there was no lock, and another was faster
+            return present
+        if read_record(folder):
             folder.rename(scratch / "damaged")
         staged.rename(folder)
     announce(f"{part} is installed in {folder} ({megabytes(folder)} MB)")

@@ -1,6 +1,6 @@
 """A program that installs conda packages. Its argument is the folder that holds py-rattler.
 
-It reads its job as JSON, and writes lines of JSON: the size of the download, or an error.
+It reads its job as a line of JSON, and writes lines of JSON: the size of the download, or an error.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ async def _install(job: dict[str, Any]) -> None:
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     _tell(packages=len(records), bytes=sum(record.size or 0 for record in records))
+    sys.stdin.read()  # the caller closes it once it has shown the size, above the progress bar
     await rattler.install(
         records,
         job["staged"],
@@ -36,13 +37,15 @@ async def _install(job: dict[str, Any]) -> None:
         client=client,
         alternative_target_prefix=job["final"],
     )
+    if os.isatty(2):
+        print(file=sys.stderr, flush=True)  # the bar leaves its line open
 
 
 if __name__ == "__main__":
     sys.path.insert(0, sys.argv[1])
     status = 0
     try:
-        asyncio.run(_install(json.load(sys.stdin)))
+        asyncio.run(_install(json.loads(input())))
     except KeyboardInterrupt:
         status = 1
     except Exception as error:  # py-rattler's errors have no other base in common

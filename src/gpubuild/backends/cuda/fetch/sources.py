@@ -91,14 +91,15 @@ class Downloader:
             assert process.stdin and process.stdout
             try:
                 # Not an argument, since the channel's URL may hold a token.
-                with process.stdin:
-                    process.stdin.write(json.dumps(job).encode())
+                process.stdin.write(json.dumps(job).encode() + b"\n")
+                process.stdin.flush()
                 for message in map(json.loads, process.stdout):
                     if "error" in message:
                         failure = message["error"]
                     else:
                         size = f"{message['packages']} packages, {message['bytes'] / 1e6:.0f} MB"
                         self.announce(f"fetching {part} from conda-forge: {size}")
+                        process.stdin.close()
             except KeyboardInterrupt:
                 process.kill()
                 raise

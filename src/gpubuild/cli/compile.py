@@ -136,6 +136,7 @@ def command(
     name = path.name if emit in KERNEL_FILE_KINDS else path.name.partition(".")[0]
     kernels = tuple(name for each in entry_points for name in each.replace(",", " ").split())
     file = Extension(name, path, files, binding, emit, settings, entry_points=kernels)
+    file = replace(file, front_door="compile")
     with reporting(options) as show:
 
         def listener(event: Event) -> None:

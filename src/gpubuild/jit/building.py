@@ -121,6 +121,7 @@ def build(request: Request) -> Path:
             request.settings,
             request.needs_gpu_runtime,
             torch_load=request.torch_load,
+            front_door="load",
         )
         with (
             _quiet_when_cached(request.options) as listener,

@@ -144,6 +144,7 @@ class Extension:
     install_dir: str | None = None
     torch_load: TorchLoad | None = None
     entry_points: tuple[str, ...] = ()  # the kernels that a kernel file must hold
+    front_door: str = "table"  # or "compile" or "load", in whose terms advice is then worded
 
     @cached_property
     def defaults(self) -> Defaults:

@@ -95,7 +95,7 @@ CASES = {
     ),
     "CUDA library": ("a.cu", "#include <nvjpeg_absent.h>", [], "'cuda-toolkit[nvjpeg]==13."),
     "pybind11": ("a.cpp", "#include <pybind11/absent.h>", [], "pip install pybind11"),
-    "torch": ("a.cpp", "#include <torch/extension.h>", [], "set the binding to torch"),
+    "torch": ("a.cpp", "#include <torch/extension.h>", [], "--binding torch"),
     "THC": ("a.cu", "#include <THC/THC.h>", [], "torch removed"),
     "own header": ("a.cpp", '#include "third_party/x.h"', [], "git submodule update"),
     "library in a flag": ("a.cpp", "", ["--link-flag=-lnothing"], "development package"),
@@ -103,19 +103,19 @@ CASES = {
         "a.cu",
         "__global__ void k(unsigned* x) { *x = __reduce_add_sync(1u, *x); }",
         ["--arch", "7.5;8.0"],
-        "for compute_75.*min-arch = 80",
+        "for compute_75.*--min-arch 80",
     ),
     "overload": (
         "a.cu",
         "__global__ void k(float2* x) { atomicAdd(x, *x); }",
         [],
-        "for compute_80.*no instance of overloaded.*min-arch = 90",
+        "for compute_80.*no instance of overloaded.*--arch sm_90",
     ),
     "instruction": (
         "a.cu",
         '__global__ void k() { asm volatile("cp.async.commit_group;"); }',
         ["--arch", "7.5;8.0"],
-        "for sm_75.*min-arch = 80",
+        "for sm_75.*--min-arch 80",
     ),
     "wgmma": (
         "a.cu",
@@ -127,7 +127,7 @@ CASES = {
         "a.cu",
         "__device__ int f();\n__global__ void k(int* x) { *x = f(); }",
         [],
-        "rdc = true",
+        "--rdc",
     ),
     "template kernel of another file": (
         "a.cu",
@@ -168,7 +168,7 @@ def test_the_advice_for_a_template_kernel_works(work):
         """,
     )
     command = ("compile", "a.cu", "b.cu", "-o", "a.so", *ARCH)
-    advice = re.search(r"nvcc flags (.*)", work.gpubuild(*command, status=1).stderr)[1]
+    advice = re.search(r"`-- (.*)`", work.gpubuild(*command, status=1).stderr)[1]
     work.gpubuild(*command, "--", *advice.split())
     assert work.call("a.so") == 42
 

@@ -24,6 +24,7 @@ from gpubuild.events import Listener, Note, Planned
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Options
 from gpubuild.pipeline import remote
+from gpubuild.pipeline.advice import wording_for
 from gpubuild.pipeline.extension import ExtensionBuild
 from gpubuild.pipeline.manifest import Manifest, checked_manifest, write_manifest
 from gpubuild.pipeline.overwrites import Output, holds_description, outputs_of, spare_inputs
@@ -151,7 +152,7 @@ async def _output_of(build: ExtensionBuild, engine: Engine) -> Blob:
     except StepFailed as failure:
         _require_no_edits(engine)  # a file that was half saved is no error of the user's
         facts = open_backend(build.plan.backend).toolkit_facts(build.plan)
-        error = explain_failure(failure, facts)
+        error = explain_failure(failure, facts, wording_for(build.plan))
         from gpubuild.pipeline.mends.matching import mends_for_error
 
         # The mend was switched off, or was not exact for this source. Its edit still applies.

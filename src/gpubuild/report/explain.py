@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from gpubuild.engine import Step, StepFailed
 from gpubuild.engine.messages import is_error
 from gpubuild.errors import BuildError
+from gpubuild.report.wording import Wording
 
 _SNIPPET = re.compile(r"\s")
 _SNIPPET_LINES = 4
@@ -41,7 +42,7 @@ def first_error(log: str) -> str:
     return next(errors_in(log), None) or "\n".join(log.splitlines()[-_SNIPPET_LINES:])
 
 
-def explain_failure(failure: StepFailed, toolkit: ToolkitFacts) -> BuildError:
+def explain_failure(failure: StepFailed, toolkit: ToolkitFacts, wording: Wording) -> BuildError:
     step, outcome = failure.step, failure.outcome
     where = f"{step.tool} failed on {step.source}" + (f" for {step.arch}" if step.arch else "")
     if outcome.starved:
@@ -52,13 +53,23 @@ def explain_failure(failure: StepFailed, toolkit: ToolkitFacts) -> BuildError:
     error = first_error(outcome.log) or f"exit status {outcome.status}"
     # A linker gives its reason last, after every place that it concerns.
     evidence = error + outcome.log[-2000:] if step.tool.endswith("link") else error
-    return BuildError(f"{where}:\n{error}", _fix(evidence, step, toolkit))
+    return BuildError(f"{where}:\n{error}", _fix(evidence, step, toolkit, wording))
 
 
-def _fix(error: str, step: Step, toolkit: ToolkitFacts) -> str | None:
+def _fix(error: str, step: Step, toolkit: ToolkitFacts, wording: Wording) -> str | None:
     from gpubuild.report.known_errors import Facts, known_fix  # only a failed build needs these
 
     target = re.fullmatch(r"(?:sm|compute)_([0-9]+)[af]?", step.arch or "")
     capability = int(target[1]) if target else None
-    facts = Facts(toolkit.cuda_release, toolkit.install_hint, capability, toolkit.is_rocm)
+    facts = Facts(
+        toolkit.cuda_release,
+        toolkit.install_hint,
+        capability,
+        toolkit.is_rocm,
+        wording,
+        in_device_source=any(
+            each.is_device_code and wording.root / each.path == wording.root / step.source
+            for each in wording.extension.sources
+        ),
+    )
     return known_fix(error, facts)

@@ -6,10 +6,23 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpubuild.model.archs import capability
 from gpubuild.report.missing_packages import header_fix, library_fix
 from gpubuild.report.removed_names import edit_for_removed_name
+from gpubuild.report.wording import Change, Wording
 
-RDC_FIX = "set rdc = true (--rdc), which also runs the device link"
+# For a library that was linked without the device link. Who built it, and how, may be unknown.
+RDC_FIX = (
+    "the device link runs only for an extension that has a .cu source and the nvcc flag"
+    " `-rdc=true` (in a table, cuda.rdc = true). Give it both, and list relocatable objects and"
+    " archives among its libraries, since the device link does not see link flags"
+)
+_RDC = Change("rdc", True)
+# CUDA 12.0 accepts no later gcc, and the newest sysroot may be of a glibc that is too new.
+_OLDER_GLIBC_FIX = (
+    "compile with conda-forge's gcc, which brings older glibc headers: `conda install -c"
+    " conda-forge gxx_linux-64=12 sysroot_linux-64=2.28`, and activate that environment again"
+)
 _MISSING_HEADER = re.compile(
     r"""
       fatal\ error:\ (\S+):\ No\ such\ file          # gcc: fatal error: a.h: No such file
@@ -29,13 +42,18 @@ _INTRINSICS = {
     r"atomicAdd[^\n]*\s+argument types are: \(float[24] ": 90,
     r"__cluster\w+|this_cluster": 90,
 }
+# As in: error   : Feature 'cp.async' requires .target sm_80 or higher
+_REQUIRED_TARGET = re.compile(r"requires \.target sm_([0-9]+)")
 _TOO_OLD = re.compile(r"is undefined|no instance of overloaded|has no member|incomplete type")
 
 
 class Rule(NamedTuple):
     pattern: str
     sample: str  # a message that it matches, shortened from what a compiler prints
-    fix: str  # it may name the pattern's groups as {0} and {1}
+    fix: str  # it may name the pattern's groups as {0} and {1}, and hold {change} or {arch}
+    # These two are put into the words of the build's front door.
+    change: Change | None = None  # its value may name the groups too
+    arch: str | None = None
 
 
 # They are tried in order on the first error, so the more specific come first.
@@ -50,8 +68,7 @@ RULES = (
         ),
         fix=(
             "glibc 2.41 and later declare cospi and sinpi in a way that CUDA up to 12.9 "
-            "rejects. Use CUDA 13.0 or later, or conda-forge's cuda-nvcc with its own compiler "
-            "and older glibc headers (conda install gxx_linux-64)"
+            f"rejects. Use CUDA 13.0 or later, or {_OLDER_GLIBC_FIX}"
         ),
     ),
     Rule(
@@ -61,8 +78,7 @@ RULES = (
         ),
         fix=(
             "glibc 2.42 and later declare rsqrt in a way that this CUDA rejects. Use a newer "
-            "CUDA, or conda-forge's compiler with its older glibc headers (conda install "
-            "gxx_linux-64)"
+            f"CUDA, or {_OLDER_GLIBC_FIX}"
         ),
     ),
     Rule(
@@ -86,8 +102,11 @@ RULES = (
         sample="ld.lld: error: undefined hidden symbol: void fill<float>(float*)",
         fix=(
             "since CUDA 13 a template kernel can be launched only from the file that defines "
-            "it. Move the launch there, or add the nvcc flags "
-            "-static-global-template-stub=false -device-entity-has-hidden-visibility=false"
+            "it. Move the launch there, or {change}"
+        ),
+        change=Change(
+            "device_flags",
+            ("-static-global-template-stub=false", "-device-entity-has-hidden-visibility=false"),
         ),
     ),
     Rule(
@@ -106,20 +125,24 @@ RULES = (
     Rule(
         r"Unresolved extern function '([^']+)'",
         sample="ptxas fatal   : Unresolved extern function '_Z5twicei'",
-        fix=f"device code calls {{0}}, which this file does not define. If another does, {RDC_FIX}",
+        fix="device code calls {0}, which this file does not define. If another does, {change}",
+        change=_RDC,
     ),
     Rule(
-        r"requires separate compilation|__cudaRegisterLinkedBinary",
+        r"requires separate compilation",
         sample="error: kernel launch from __global__ functions requires separate compilation mode",
+        fix="this needs relocatable device code: {change}",
+        change=_RDC,
+    ),
+    Rule(
+        r"__cudaRegisterLinkedBinary",
+        sample="ld: a.o: undefined reference to `__cudaRegisterLinkedBinary_1f2e_4_a_cu'",
         fix=RDC_FIX,
     ),
     Rule(
         r"symbol .fatbinData. is already defined",
         sample="Error: symbol `fatbinData' is already defined",
-        fix=(
-            "an object of nvcc's was compiled with -flto. Rebuild it without; lto = true leaves"
-            " CUDA sources alone"
-        ),
+        fix="an object of nvcc's was compiled with `-flto`. Rebuild it without",
     ),
     Rule(
         r"Unsupported \.version ([0-9.]+); current version is '([0-9.]+)'",
@@ -137,42 +160,42 @@ RULES = (
         ),
         fix=(
             "this CUDA does not accept that host compiler. Set CUDAHOSTCXX to an older one, or "
-            "pass --allow-unsupported-compiler at your own risk"
+            "at your own risk set `GPUBUILD_ALLOW_UNSUPPORTED_COMPILER=1`"
         ),
     ),
     Rule(
         r'identifier "_Float[0-9]+x?" is undefined',
         sample='error: identifier "_Float32" is undefined',
         fix=(
-            "this CUDA cannot read the headers of gcc 13 and later. Set CUDAHOSTCXX to g++-12, "
+            "this CUDA cannot read the headers of gcc 13 and later. Set `CUDAHOSTCXX=g++-12`, "
             "or use a newer CUDA"
-        ),
-    ),
-    Rule(
-        r"requires \.target sm_(\w+)",
-        sample="error   : Feature 'cp.async' requires .target sm_80 or higher",
-        fix=(
-            "this code needs sm_{0} or later. Set min-arch = {0} for it, or leave older targets"
-            " out of --arch"
         ),
     ),
     Rule(
         r"'(wgmma|setmaxnreg)[^']*' not supported on \.target",
         sample="error   : Instruction 'wgmma.fence' not supported on .target 'sm_90'",
-        fix="{0} exists only on sm_90a. Build this source for 9.0a alone, with no PTX",
+        fix="{0} exists only on sm_90a, so build for 9.0a alone, with no PTX: {arch}",
+        arch="9.0a",
+    ),
+    Rule(
+        r"'(tcgen05)[^']*' not supported on \.target",
+        sample="error   : Instruction 'tcgen05.fence' not supported on .target 'sm_100'",
+        fix="{0} needs a target such as sm_100a, with no PTX beside it: {arch}",
+        arch="10.0a",
     ),
     Rule(
         r"not supported on \.target '(\w+)'",
-        sample="error   : Instruction 'tcgen05.fence' not supported on .target 'sm_100'",
+        sample="error   : Instruction 'mma with block scale' not supported on .target 'sm_120'",
         fix=(
-            "{0} lacks that instruction. Set min-arch or archs for this source; some "
-            "instructions need a target with a suffix, such as 10.0a"
+            "{0} lacks that instruction, so leave it out of the targets. Some instructions need"
+            " a target with a suffix, such as 12.0a"
         ),
     ),
     Rule(
         r"C\+\+(\d\d) or later compatible compiler is required",
         sample="error: #error C++20 or later compatible compiler is required to use ATen.",
-        fix="torch's headers need C++{0}. Set the binding to torch, or pass --std {0}",
+        fix="torch's headers need C++{0}: {change}",
+        change=Change("std", "{0}"),
     ),
     Rule(
         r"unrecognized command.line option .-std=|too old version of GCC",
@@ -180,16 +203,35 @@ RULES = (
         fix="the host compiler is too old. Install a newer one, and set CXX to it",
     ),
     Rule(
+        r"""(?x)
+        / ( avx512 (?: f | bw | cd | dq | vl | bf16 | fp16 | vnni | vbmi2? )
+          | avxvnni | bmi2? | f16c | gfni | lzcnt | sha ) intrin\.h .* target\ specific\ option
+        """,
+        sample="/f16cintrin.h:52:1: error: inlining failed in call to 'f': target specific option",
+        fix="this code uses {0} intrinsics: {change}",
+        change=Change("host_flags", ("-m{0}",)),
+    ),
+    Rule(
+        r"always_inline function '\w+' requires target feature '([\w.-]+)'",
+        sample="error: always_inline function '_mm_crc32_u8' requires target feature 'crc32', but",
+        fix="this code uses intrinsics of {0}: {change}",
+        change=Change("host_flags", ("-m{0}",)),
+    ),
+    Rule(
+        r"/(?:avx2?|fma|popcnt|[pst]mm)intrin\.h.*target specific option",
+        sample="/avxintrin.h:141:1: error: inlining failed in call to 'f': target specific option",
+        fix="this code uses SIMD intrinsics: {change}",
+        change=Change("simd", "avx2"),
+    ),
+    Rule(
         r"inlining failed in call to .*always_inline.*target specific option",
-        sample=(
-            "error: inlining failed in call to 'always_inline' 'f': target specific option mismatch"
-        ),
-        fix='this code uses SIMD intrinsics. Set simd = "avx2" (--simd avx2), or add the -m flag',
+        sample="error: inlining failed in call to 'always_inline' 'f': target specific option",
+        fix="this code uses intrinsics: give the host compiler the flag of their instruction set",
     ),
     Rule(
         r"recompile with -fPIC",
         sample="ld: a.o: relocation R_X86_64_32 can not be used here; recompile with -fPIC",
-        fix="a library or object that you link was compiled without -fPIC",
+        fix="a linked library or object is not position-independent. Compile it with `-fPIC`",
     ),
     Rule(
         r"multiple definition of [`']([^\n]+?)'",
@@ -212,28 +254,56 @@ class Facts:
     install: str  # the command that installs a whole toolkit
     capability: int | None  # of the target, in a device pass
     on_rocm: bool
+    wording: Wording
+    in_device_source: bool
 
 
-def _for_old_target(error: str, capability: int) -> str | None:
-    if not _TOO_OLD.search(error):
-        return None
-    for pattern, first in _INTRINSICS.items():
-        if capability < first and re.search(pattern, error):
-            return (
-                f"this code needs sm_{first} or later. Set min-arch = {first} for it, or leave"
-                " older targets out of --arch"
-            )
+def _needed_capability(error: str, facts: Facts) -> int | None:
+    """The first architecture that has what the failed target lacks."""
+    if match := _REQUIRED_TARGET.search(error):
+        return int(match[1])
+    if facts.capability and _TOO_OLD.search(error):
+        for pattern, first in _INTRINSICS.items():
+            if facts.capability < first and re.search(pattern, error):
+                return first
     return None
+
+
+def _old_target_fix(first: int, wording: Wording) -> str:
+    kept = [code for code in wording.targets if capability(code.partition("_")[2]) >= first]
+    archs = ",".join(dict.fromkeys([f"sm_{first}", *kept]))
+    fix = f"this code needs sm_{first} or later, so leave older targets out: {wording.arch(archs)}"
+    # min-arch only drops targets, so one has to be left.
+    if kept and not wording.is_torchs_interface:
+        fix += f"; or for this code alone, {wording.change(Change('min_arch', str(first)))}"
+    return fix
+
+
+def _worded(rule: Rule, groups: tuple[str, ...], facts: Facts) -> str:
+    clauses = {"install": facts.install}
+    if rule.arch:
+        clauses["arch"] = facts.wording.arch(rule.arch)
+    if rule.change:
+        field, value = rule.change
+        if isinstance(value, tuple):
+            value = tuple(flag.format(*groups) for flag in value)
+        elif isinstance(value, str):
+            text = value.format(*groups)
+            value = int(text) if text.isdecimal() else text
+        clauses["change"] = facts.wording.change(Change(field, value), facts.in_device_source)
+    return rule.fix.format(*groups, **clauses)
 
 
 def known_fix(error: str, facts: Facts) -> str | None:
     if match := _MISSING_HEADER.search(error):
-        return header_fix(next(filter(None, match.groups())), facts.cuda_release, facts.on_rocm)
+        header = next(filter(None, match.groups()))
+        return header_fix(header, facts.cuda_release, facts.on_rocm, facts.wording)
     if match := MISSING_LIBRARY.search(error):
-        return library_fix(match[1], facts.cuda_release)
+        return library_fix(match[1], facts.cuda_release, facts.wording)
     if edit := edit_for_removed_name(error):
         return edit
     for rule in RULES:
         if match := re.search(rule.pattern, error, re.S):
-            return rule.fix.format(*match.groups(), install=facts.install)
-    return _for_old_target(error, facts.capability) if facts.capability else None
+            return _worded(rule, match.groups(), facts)
+    first = _needed_capability(error, facts)
+    return _old_target_fix(first, facts.wording) if first else None

@@ -103,7 +103,7 @@ def bind_nanobind(extension: Extension, context: Context, backend: str) -> Bound
     if abi3 and parse_release(abi3, "abi3") < (3, 12):
         raise UsageError(
             f"{extension.name}: nanobind cannot build for the stable ABI of Python {abi3}",
-            'set abi3 = "3.12"',
+            'remove abi3, or set `abi3 = "3.12"` and build with Python 3.12 or later',
         )
     package = _package(context, "nanobind")
     folders = (package / "include", package / "ext/robin_map/include")

@@ -190,7 +190,7 @@ class CudaTargetChooser(TargetChooser[CudaTargets]):
             raise UsageError(
                 f"{what} needs sm_{floor} or later, but the targets are {targets}"
                 f" ({targets.reason})",
-                f"add one with --arch {floor}",
+                f"add one with --arch {floor}, or GPUBUILD_ARCH={floor}",
             )
         if dropped := " ".join(code for arch, code in targets.pairs if capability(arch) < floor):
             self.context.note(f"{what} is not built for {dropped}: its min-arch is {minimum}")

@@ -81,7 +81,7 @@ class HipTargetChooser(TargetChooser[Targets]):
         if not kept:
             raise UsageError(
                 f"{what} needs {minimum} or later, but the targets are {targets}",
-                f"add one with --arch {minimum}",
+                f"add one with --arch {minimum}, or GPUBUILD_ARCH={minimum}",
             )
         if dropped := " ".join(name for name in targets.codes if name not in kept):
             self.context.note(f"{what} is not built for {dropped}: its min-arch is {minimum}")

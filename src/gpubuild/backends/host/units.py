@@ -186,7 +186,8 @@ def host_unit(
     if language not in LANGUAGES:
         raise UsageError(
             f"{source.path} is {language} source, which this back end cannot compile",
-            "choose its back end with --backend",
+            f"choose its back end with --backend {source.backend},"
+            f" or GPUBUILD_BACKEND={source.backend}",
         )
     flags = compiler.resolve_native(hostflags.host_flags(extension, source, compiler, context))
     searched = hostflags.search_dirs(flags, compiler)

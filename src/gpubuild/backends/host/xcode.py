@@ -68,6 +68,7 @@ def find_openmp(environment: Environment, first: Iterable[Path] = ()) -> tuple[P
     if not (headers and libraries):
         raise ToolchainError(
             "OpenMP was asked for, but Apple's clang comes without libomp and none was found",
-            "brew install libomp, or conda install llvm-openmp, or set OpenMP_ROOT to its prefix",
+            "brew install libomp, or conda install -c conda-forge llvm-openmp,"
+            " or set OpenMP_ROOT to its prefix",
         )
     return headers[0], libraries[0]

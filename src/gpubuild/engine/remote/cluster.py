@@ -14,6 +14,7 @@ import functools
 import importlib.util
 import logging
 import os
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -47,7 +48,10 @@ class Cluster:
 
     def __init__(self, address: str | None, jobs: int, locate: Locate, listener: Listener) -> None:
         if importlib.util.find_spec("distributed") is None:
-            raise ToolchainError("--executor dask needs Dask", "pip install distributed")
+            raise ToolchainError(
+                "--executor dask needs Dask",
+                f"pip install distributed for {sys.executable}, or build with --executor local",
+            )
         self._address = address
         self._jobs = jobs
         self._locate = locate

@@ -138,7 +138,8 @@ def locate_compiler(command: Sequence[str], environment: Environment) -> tuple[s
     if path is None:
         raise ToolchainError(
             f"the C++ compiler {name!r} was not found",
-            "install one (apt install g++, or conda install gxx_linux-64), or set CXX to its path"
+            "install one (apt install g++, or conda install -c conda-forge gxx_linux-64), or set"
+            " CXX to its path"
             + ("" if environment.get("CXX") else "; for one with CUDA: gpubuild toolkit install"),
         )
     return environment.absolute(path), flags

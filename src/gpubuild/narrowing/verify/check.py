@@ -43,7 +43,8 @@ async def verify(engine: Engine, unit: TextUnit, narrow: Text, compiled: Compile
         evidence |= {f"{build}.{each}": code[each] for each in differing_targets if each in code}
     raise BuildError(
         "\n  ".join([f"{unit.source.path} compiles differently with narrow headers:", *lines]),
-        f"build with --no-narrow, and report this as a bug in gpubuild{_saved(engine, evidence)}",
+        "build with --no-narrow, or GPUBUILD_NO_NARROW=1,"
+        f" and report this as a bug in gpubuild{_saved(engine, evidence)}",
     )
 
 

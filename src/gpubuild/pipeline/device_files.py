@@ -51,7 +51,10 @@ def plan_kernel_files(
     """`project` gives the root and the purpose of the build. Its extensions play no part."""
     _check_outputs([*required, *optional], project.root)
     if session.options.backend == "cpu":
-        refusal = UsageError("the back end is cpu, which builds no kernels", "leave out --backend")
+        refusal = UsageError(
+            "the back end is cpu, which builds no kernels",
+            "leave out --backend, and unset GPUBUILD_BACKEND",
+        )
         if required:
             raise refusal
         return [], [Unavailable(file, refusal) for file in optional]

@@ -59,6 +59,16 @@ def _source_arguments() -> list[str]:
     return ["--no-binary", _FACTS["project"], _FACTS["project"]]
 
 
+def _install_command() -> str:
+    """Return the shell command that installs packages for this Python. uv's venvs have no pip."""
+    import shlex
+
+    python = shlex.quote(sys.executable)
+    if _installed_metadata("INSTALLER").strip() == "uv":
+        return f"uv pip install --python {python}"
+    return f"{python} -m pip install"
+
+
 def _rebuild_command() -> str:
     """Return a shell command that builds the extension again for this environment."""
     import shlex
@@ -68,9 +78,9 @@ def _rebuild_command() -> str:
     enable = f"GPUBUILD_ENABLE={','.join(_FACTS['opted_in'])} " if _FACTS["opted_in"] else ""
     if root and importlib.util.find_spec("gpubuild"):
         return f"{enable}{python} -m gpubuild build --inplace {shlex.quote(root)}"
-    installer = f"{python} -m pip install"
-    if _installed_metadata("INSTALLER").strip() == "uv":
-        installer = f"GPUBUILD_PYTHON={python} uv pip install --python {python}"
+    installer = _install_command()
+    if installer.startswith("uv "):
+        installer = f"GPUBUILD_PYTHON={python} {installer}"
     source = shlex.join(["-e", root] if root else _source_arguments())
     return f"{enable}{installer} --force-reinstall --no-deps --no-cache-dir {source}"
 
@@ -219,7 +229,7 @@ def _open_or_explain(path: str, torch: Any) -> ModuleType | ctypes.CDLL:
             if torch and str(torch.__version__) != _FACTS["torch"]:
                 cause += f"; it was built for torch {_FACTS['torch']}, not {torch.__version__}"
             elif runtime := re.match(r"libcudart\.so\.([0-9]+):", str(error)):
-                advice = f"pip install 'cuda-toolkit[cudart]=={runtime[1]}.*'; or "
+                advice = f"{_install_command()} 'cuda-toolkit[cudart]=={runtime[1]}.*'; or "
             elif missing:
                 advice = f"install {missing['name']}, or "
             raise _import_error(cause, advice) from error

@@ -115,7 +115,8 @@ def _candidates(project: Project, wanted: Wanted, destination: Destination) -> I
             f"{wanted.entry.name} has no sources for the {backend.value} back end"
             f" ({backend.reason})",
             f"install a toolkit for {' or '.join(wanted.gpu_backends)}, and a torch for it if it"
-            " uses torch; or set GPUBUILD_BACKEND",
+            f" uses torch; or choose it with --backend {wanted.gpu_backends[0]},"
+            f" or GPUBUILD_BACKEND={wanted.gpu_backends[0]}",
         )
     for extension in wanted.candidates(backend.value, project.root):
         yield destination.assign(wanted.entry, extension)

@@ -74,7 +74,9 @@ class Switches:
         for enabled, disabled in levels:
             for names in (set(module_names(entry)), {"all"}):
                 if names & disabled:
-                    return Skipped("it was disabled", "leave it out of `disable`")
+                    return Skipped(
+                        "it was disabled", "leave it out of --disable and GPUBUILD_DISABLE"
+                    )
                 if names & enabled:
                     return "required"
         if self._state(entry.skip_switch):

@@ -105,6 +105,7 @@ def test_abi3_on_a_free_threaded_python(work):
     assert "free-threaded" in str(found["problems"])
 
 
+@pytest.mark.follows("install psutil for that Python")
 def test_a_script_that_asks_for_abi3_on_a_free_threaded_python(work, venv_of):
     python = venv_of("3.14t")
     work.run(python, "-m", "pip", "install", "setuptools")

@@ -86,6 +86,7 @@ def test_gpubuild_installed_elsewhere_builds_an_example(origin, work, checkout, 
     assert work.run(target.python, "-c", "import pk._C; print(pk._C.answer)").stdout == "42\n"
 
 
+@pytest.mark.follows("name the Python that has torch")
 @pytest.mark.parametrize("installer", ["uv", "build"])
 def test_a_hidden_torch_gets_a_fix_that_works(installer, work, checkout, tmp_path_factory):
     target = Venv(tmp_path_factory.mktemp("venv"), "torch", "pip")

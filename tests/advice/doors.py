@@ -13,7 +13,7 @@ from table_support import Venv, link_gpubuild
 from support import Workspace
 
 ANSWER = 'extern "C" int answer() { return 42; }\n'
-LIGHT_TORCH = "from . import version\nclass ops: loaded_libraries = set()"
+LIGHT_TORCH = "from .version import __version__\nclass ops: loaded_libraries = set()"
 
 
 def printed_fix(said):

@@ -15,7 +15,6 @@ NVJPEG = """
 #include <nvjpeg.h>
 extern "C" int answer() { int major; return nvjpegGetProperty(MAJOR_VERSION, &major) ? 0 : 42; }
 """
-PIP_INSTALL = follows("run `{wording.pip_install} {shlex.quote(requirement)}`")
 
 
 @pytest.fixture
@@ -33,18 +32,18 @@ def conda(work, command, *more):
     work.run("micromamba", *arguments, "-qy", *more)
 
 
-@PIP_INSTALL
+@follows("run `{wording.pip_install} {shlex.quote(requirement)}`")
 @pytest.mark.parametrize(
-    ("release", "kind", "libraries"),
+    ("release", "kind"),
     [
-        pytest.param(None, Table, ["nvjpeg"], marks=slow),
-        pytest.param("cuda-12.9", Compile, ["nvjpeg"], marks=toolchains),
-        pytest.param("cuda-12.0", Compile, ["nvjpeg"], marks=toolchains),
+        pytest.param(None, Table, marks=slow),
+        pytest.param("cuda-12.9", Compile, marks=toolchains),
+        pytest.param("cuda-12.0", Compile, marks=toolchains),
     ],
 )
-def test_a_part_of_cuda_from_pypi(work, venv, toolkit, toolchain, release, kind, libraries):
+def test_a_part_of_cuda_from_pypi(work, venv, toolkit, toolchain, release, kind):
     env = {"CUDA_HOME": toolchain(release) if release else toolkit.root}
-    door = kind(work, {"a.cu": NVJPEG}, libraries, env, venv.python)
+    door = kind(work, {"a.cu": NVJPEG}, ["nvjpeg"], env, venv.python)
     door.follow(door.fix().rpartition("with no conda")[2])
     assert door.answer() == 42
 
@@ -78,7 +77,7 @@ def test_parts_of_cuda_from_conda_forge(work, venv):
     door = Compile(work, {"a.cu": NVJPEG}, ["nvjpeg"], {"CUDA_HOME": prefix}, venv.python)
     conda(work, to_type(door.fix())[0])
     assert door.answer() == 42
-    door.libraries = ["nvjpeg_static", "culibos"]
+    door.libraries.append("nvrtc_static")
     conda(work, to_type(door.fix())[-1])
     assert door.answer() == 42
 
@@ -111,7 +110,8 @@ def test_a_header_that_cub_dropped_gets_no_package(work):
 @slow
 @pytest.mark.parametrize(("kind", "binding"), [(Compile, "--binding pybind11"), (Table, None)])
 def test_pybind11(work, venv, kind, binding):
-    source = f"#include <pybind11/detail/common.h>\n{ANSWER}"
+    # The binding hides every symbol that does not ask otherwise.
+    source = f"#include <pybind11/detail/common.h>\n#pragma GCC visibility push(default)\n{ANSWER}"
     door = kind(work, {"a.cpp": source}, python=venv.python)
     if binding:
         door.type(binding)
@@ -146,26 +146,26 @@ def test_a_wheel_without_the_cuda_runtime(work, venv, toolchain):
 def test_torch_as_a_build_requirement(work, venv):
     # A stand-in for torch is in a wheel, and also in a folder such as pip isolates a build in.
     fetched = work.root / "pip-build-env-abcd1234"
-    describe_torch(fetched, "2.99.0")
+    describe_torch(fetched, "2.14.0")
     for library in fetched.glob("torch/lib/*.so"):
         work.write("abi.c", 'const char *abi = "NSt7__cxx1112basic_string";')
         work.run("cc", "-shared", "-fPIC", "abi.c", "-o", library)
     records = {
-        "METADATA": "Metadata-Version: 2.1\nName: torch\nVersion: 2.99.0\n",
+        "METADATA": "Metadata-Version: 2.1\nName: torch\nVersion: 2.14.0\n",
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         "RECORD": "",
     }
     for name, text in records.items():
-        work.write(fetched / f"torch-2.99.0.dist-info/{name}", text)
+        work.write(fetched / f"torch-2.14.0.dist-info/{name}", text)
     archive = shutil.make_archive(work.root / "links/torch", "zip", fetched)
-    shutil.move(archive, work.root / "links/torch-2.99.0-py3-none-any.whl")
+    shutil.move(archive, work.root / "links/torch-2.14.0-py3-none-any.whl")
     table = project(work, 'binding = "torch"').root / "pyproject.toml"
     without_torch = table.read_text()
     table.write_text(without_torch.replace('["gpubuild"]', '["gpubuild", "torch"]'))
     build = (venv.python, "-m", "gpubuild", "build")
     fix = printed_fix(work.run(*build, env={"PYTHONPATH": fetched}, status=1).stderr)
     table.write_text(without_torch)
-    work.run(*found(r"first: (.*)", fix), "--no-index", "--find-links", "links")
+    work.run(*found(r"first: (.*)", fix), env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "links"})
     work.run(*build)
     assert work.run(venv.python, "-c", "import pk._C; print(pk._C.answer)").stdout == "42\n"
 

@@ -22,6 +22,7 @@ def test_the_project_is_planned_and_its_kernel_compiles(work):
     assert ".entry" in (work.root / "k.ptx").read_text()
 
 
+@pytest.mark.follows("or start one with `gpubuild new NAME`")
 @pytest.mark.slow
 def test_the_project_builds_and_passes_its_test(work):
     assert " passed" in build_and_test(work, "--arch", "9.0")

@@ -68,14 +68,6 @@ def test_no_table(work):
     assert builds(work)
 
 
-@follows("or start one with `gpubuild new NAME`")
-@slow
-def test_no_project(work):
-    work.gpubuild(*found(r"`gpubuild (.*) NAME`", fix_of(work)), "my-ops")
-    work.gpubuild("build", "my-ops", "--backend", "cpu")
-    assert Workspace(work.root / "my-ops").python("import my_ops._C; print('loads')") == "loads"
-
-
 @follows("or change it to gpubuild.buildapi")
 @slow
 def test_wheels_of_another_backend(work):

@@ -81,16 +81,19 @@ def test_a_part_of_rocm_is_elsewhere(work, hip, variable, file):
 
 @follows("set ROCM_PATH to a ROCm {major}")
 @backends
-def test_a_rocm_that_is_not_torchs(work, hip):
+def test_a_rocm_that_is_not_torchs(work, hip, machine):
     describe_torch(work.root, "2.99.0")
-    work.write("torch/version.py", "__version__ = '2.99.0'\nhip = '6.3.1'")
+    (work.root / "torch/utils").symlink_to(machine.torch.root / "utils")  # for hipify
+    header = (hip.env["ROCM_PATH"] / "include/hip/hip_version.h").read_text()
+    (major,) = found(r"define HIP_VERSION_MAJOR +(\d+)", header)
+    work.write("torch/version.py", f"__version__ = '2.99.0'\nhip = '{major}.0.1'")
     work.write("empty.c", "")
     for library in work.root.glob("torch/lib/*.so"):
         work.run("cc", "-shared", "empty.c", "-o", library)
-    version = "#define HIP_VERSION_MAJOR 5\n#define HIP_VERSION_MINOR 7"
+    version = "#define HIP_VERSION_MAJOR 1\n#define HIP_VERSION_MINOR 7"
     work.write("old/include/hip/hip_version.h", version)
     right, hip.env["ROCM_PATH"], hip.added = hip.env["ROCM_PATH"], "old", ["--binding torch"]
-    hip.env[found(r"set (\w+) to a ROCm 6", hip.fix())[0]] = right
+    hip.env[found(rf"set (\w+) to a ROCm {major}", hip.fix())[0]] = right
     assert hip.answer() == 42
 
 

@@ -61,15 +61,14 @@ def _fix(error: str, step: Step, toolkit: ToolkitFacts, wording: Wording) -> str
 
     target = re.fullmatch(r"(?:sm|compute)_([0-9]+)[af]?", step.arch or "")
     capability = int(target[1]) if target else None
+    sources = wording.extension.sources
+    device_sources = {wording.root / each.path for each in sources if each.is_device_code}
     facts = Facts(
         toolkit.cuda_release,
         toolkit.install_hint,
         capability,
         toolkit.is_rocm,
         wording,
-        in_device_source=any(
-            each.is_device_code and wording.root / each.path == wording.root / step.source
-            for each in wording.extension.sources
-        ),
+        in_device_source=wording.root / (step.source or "") in device_sources,
     )
     return known_fix(error, facts)

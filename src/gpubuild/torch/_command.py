@@ -22,6 +22,7 @@ from gpubuild.torch import _gpu_questions
 from gpubuild.torch._arch_variables import backend_of, separate_scripts_list
 from gpubuild.torch._file_list import forget_absolute_paths, within
 from gpubuild.torch._named_gpus import arch_option_for_torch, refuse_unknown_properties
+from gpubuild.torch._in_place import prepare_packages
 from gpubuild.torch._original import original_module, set_by_script
 from gpubuild.torch._paths import installed_torch, script_environment
 from gpubuild.torch._translate import read_script, translate
@@ -95,6 +96,10 @@ class BuildExtension(build_ext):
         if outside and "sdist" in getattr(self.distribution, "commands", ()):
             say(f"gpubuild: warning: the sdist lacks {', '.join(outside)}, outside the project")
         return list(filter(None, relative.values()))
+
+    def copy_extensions_to_source(self) -> None:
+        prepare_packages(self)
+        super().copy_extensions_to_source()
 
     def build_extensions(self) -> None:
         self.check_extensions_list(self.extensions)

@@ -14,6 +14,7 @@ from table_support import Venv
 
 from gpubuild.environment import Environment
 from gpubuild.inject.indexes import index_options
+from gpubuild.inject.requirements import read_request
 
 WHEEL = "helper-1-py3-none-any.whl"
 PROXIED = "/only-by-proxy"
@@ -32,7 +33,7 @@ PROXIED = "/only-by-proxy"
     ],
 )
 def test_which_options_are_passed_on(given, kept):
-    assert index_options(given.split(), Environment.current()) == kept.split()
+    assert index_options(given.split()) == kept.split()
 
 
 def test_options_in_requirements_files(work, monkeypatch):
@@ -40,7 +41,8 @@ def test_options_in_requirements_files(work, monkeypatch):
     first = work.write("a/first.txt", "-i ${PLACE}  # it's ours\n-r ../b/second.txt\nsix -f no\n")
     work.write("b/second.txt", "-r ../a/first.txt\n--find-links \\\n wheels\n")
     wheels = work.write("b/wheels/x", "").parent
-    assert index_options(["-r", str(first)], Environment.current()) == [
+    request = read_request(["-r", str(first)], Environment.current(), work.root)
+    assert index_options(request.option_words) == [
         "-i",
         "there",
         "--find-links",

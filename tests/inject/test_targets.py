@@ -9,6 +9,8 @@ from table_support import Venv, describe_torch, project
 from gpubuild.environment import Environment
 from gpubuild.inject.dependencies import lacking
 from gpubuild.inject.installer import find_installer, target_python
+from gpubuild.inject.requirements import read_request
+from gpubuild.inject.rounds import Rounds
 
 
 def test_a_table_project_goes_into_a_venv_with_neither_pip_nor_msgspec(work, tmp_path_factory):
@@ -21,17 +23,17 @@ def test_a_table_project_goes_into_a_venv_with_neither_pip_nor_msgspec(work, tmp
 def test_only_the_targets_own_packages_count(work):
     target = Venv(work.root / "venv")
 
-    def runs():
-        installer = find_installer(
-            Environment.current(), target_python(Environment.current(), target.python), "pip"
-        )
-        return installer.runs(["rich"], [], work.root)
+    def rounds():
+        environment = Environment.current()
+        installer = find_installer(environment, target_python(environment, target.python), "pip")
+        return Rounds(installer, read_request(["rich"], environment, work.root), work.root)
 
-    (only,) = runs()  # gpubuild's own rich is no reason to install it twice
-    assert only[:3] == [sys.executable, "-m", "pip"] and "--constraint" not in only
+    assert rounds().again() is None  # gpubuild's own rich is no reason to install it twice
+    main = rounds().main()
+    assert main[:3] == [sys.executable, "-m", "pip"] and "--constraint" not in main
     describe_torch(target.site, "2.99.0")
     work.write(target.site / "torch-2.99.0.dist-info/METADATA", "Name: torch\nVersion: 2.99.0\n")
-    assert "--constraint" in runs()[0]
+    assert "--constraint" in rounds().main()
     assert (work.root / "constraints.txt").read_text() == "torch==2.99.0\n"
 
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import sys
 
 import click
 
 from gpubuild.cli._shared import build_options
 from gpubuild.environment import Environment
+from gpubuild.errors import UsageError
+from gpubuild.inject.hook import INSTALLER_VARIABLE, RUNNER_VARIABLE
+from gpubuild.inject.installer import find_installer
 from gpubuild.inject.overlay import overlay, run_child
+from gpubuild.machine.python import find_python
 from gpubuild.model.read_options import as_variables, read_options
 from gpubuild.report.console import say
 
@@ -20,7 +26,12 @@ from gpubuild.report.console import say
 def command(environment: Environment, argv: tuple[str, ...], given: dict[str, object]) -> None:
     """Run COMMAND, such as `python setup.py build_ext`, with gpubuild as torch's builder."""
     read_options(environment, given)
-    with overlay(environment, as_variables(environment, given)) as env:
+    variables = {**as_variables(environment, given), RUNNER_VARIABLE: sys.executable}
+    # Only an older setuptools is ever fetched, and one copy of that suits every Python.
+    with contextlib.suppress(UsageError):
+        fetch = find_installer(environment, find_python(environment, sys.executable), None).command
+        variables[INSTALLER_VARIABLE] = json.dumps([str(environment.cwd), *fetch])
+    with overlay(environment, variables) as env:
         status, used = run_child(argv, env)
     if not used and not status:
         say(

@@ -11,14 +11,19 @@ from types import ModuleType
 
 from gpubuild.inject.script_watch import watch_for_torch
 
-# As JSON, the user's folder and the command that fetches packages. Only `install` sets it.
+# As JSON, the user's folder and the command that fetches packages.
 INSTALLER_VARIABLE = "_GPUBUILD_INSTALLER"
+# The Python that runs gpubuild. It is set under `run`, and not under `install`.
+RUNNER_VARIABLE = "_GPUBUILD_RUNNER"
+# Set for the children of `setup.py develop`.
+_DEVELOP_VARIABLE = "_GPUBUILD_DEVELOP"
 # The overlay's folder of gpubuild's own dependencies, and the folders in it.
 DEPENDENCIES = "dependencies"
 FETCHED = "fetched"
 ANY_PYTHON = "any"
 STABLE_ABI = "abi3"
 _REPLACED = "torch.utils.cpp_extension"
+_PIP_OF_DEVELOP = ["-m", "pip", "install", "-e", "."]
 
 
 def abi_folders(extension_suffix: str) -> list[str]:
@@ -70,10 +75,39 @@ def install(overlay: str) -> None:
     names = abi_folders(importlib.machinery.EXTENSION_SUFFIXES[0])
     sys.meta_path.insert(0, _Redirect([os.path.join(overlay, DEPENDENCIES, n) for n in names]))
     watch_for_torch()
-    installer = os.environ.get(INSTALLER_VARIABLE)  # noqa: TID251
-    if installer and _is_build_backend():
+    variables = os.environ  # noqa: TID251
+    installer, runner = variables.get(INSTALLER_VARIABLE), variables.get(RUNNER_VARIABLE)
+    is_script = os.path.basename(sys.argv[0]) == "setup.py"
+    if is_script or _is_build_backend():
+        _prepare_build(overlay, installer, is_supplied=not runner and not is_script)
+    if runner and is_script and "develop" in sys.argv:
+        variables[_DEVELOP_VARIABLE] = "1"
+    elif runner and _DEVELOP_VARIABLE in variables and sys.orig_argv[1:6] == _PIP_OF_DEVELOP:
+        _become_gpubuild_install(overlay, runner)
+
+
+def _prepare_build(overlay: str, installer: str | None, is_supplied: bool) -> None:
+    """Under `install` a backend gets its requirements. Any build may get an older setuptools."""
+    from gpubuild.inject.old_setuptools import OldSetuptools
+    from gpubuild.inject.source_builds import SourceBuilds
+
+    old_setuptools = OldSetuptools(overlay, installer)
+    if installer and is_supplied:
         from gpubuild.inject.nvcc_seekers import provide_nvcc
         from gpubuild.inject.supply import supply
 
+        SourceBuilds(overlay).enter_backend()
         supply(overlay, installer)
         provide_nvcc()
+    old_setuptools.stand_by()
+
+
+def _become_gpubuild_install(overlay: str, runner: str) -> None:
+    """Take the place of the pip that `develop` starts, which would isolate the build from torch."""
+    variables = dict(os.environ)  # noqa: TID251
+    del variables[RUNNER_VARIABLE], variables[_DEVELOP_VARIABLE]
+    entries = variables.get("PYTHONPATH", "").split(os.pathsep)
+    variables["PYTHONPATH"] = os.pathsep.join(e for e in entries if not e.startswith(overlay))
+    options = [word for word in sys.orig_argv[6:] if word != "--use-pep517"]
+    command = ["-m", "gpubuild", "install", "--python", sys.executable, "-e", ".", "--", *options]
+    os.execve(runner, [runner, *command], variables)

@@ -1,4 +1,4 @@
-"""The pip or uv commands that build packages against the torch of the target environment."""
+"""The environment to install into, and the pip or uv that installs there."""
 
 from __future__ import annotations
 
@@ -7,10 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
@@ -30,11 +27,6 @@ def target_python(environment: Environment, named: str | None) -> Python:
     return find_python(environment, environment.absolute(path))
 
 
-def _version(python: Python, name: str) -> str | None:
-    found = metadata.distributions(name=name, path=list(python.own_path))
-    return next((distribution.version for distribution in found), None)
-
-
 @dataclass(frozen=True)
 class Installer:
     """pip or uv, with the start of the command that installs for `python`."""
@@ -43,38 +35,16 @@ class Installer:
     name: str
     command: tuple[str, ...]
 
-    def for_requirements(self, options: Sequence[str], environment: Environment) -> list[str]:
+    def for_requirements(self, options: Sequence[str]) -> list[str]:
         """The start of a command that fetches from where the user's `options` would."""
-        return [*self.command, *index_options(options, environment)]
+        return [*self.command, *index_options(options)]
 
-    def runs(
-        self, packages: Sequence[str], options: Sequence[str], folder: Path
-    ) -> list[list[str]]:
-        """The commands to run. Their cache is off, or they would reuse a wheel once built."""
-        fresh = ["--no-cache-dir", "--use-pep517"] if self.name == "pip" else ["--no-cache"]
-        common = [*self.command, "--no-build-isolation", *fresh]
-        if torch := _version(self.python, "torch"):
-            # Built against this torch, the package must not then pull in another.
-            (folder / "constraints.txt").write_text(f"torch=={torch}\n")
-            common += ["--constraint", str(folder / "constraints.txt")]
-        present = [each for each in packages if self._is_installed(each)]
-        again = [*common, "--force-reinstall", "--no-deps", *present, *_without_targets(options)]
-        return [*([again] if present else []), [*common, *packages, *options]]
-
-    def _is_installed(self, package: str) -> bool:
-        """Whether an installer would skip this name, though it may be for an older torch."""
-        try:
-            name = Requirement(package).name
-        except InvalidRequirement:
-            return False
-        return name != "torch" and not os.path.isdir(package) and bool(_version(self.python, name))
-
-
-def _without_targets(options: Sequence[str]) -> list[str]:
-    """The options less those that name something to install, with their values."""
-    targets = ("-r", "--requirement", "-e", "--editable")
-    pairs = zip(["", *options], options, strict=False)
-    return [w for before, w in pairs if before not in targets and w.split("=")[0] not in targets]
+    def for_builds(self, scratch: Path) -> list[str]:
+        """The start of a command that builds in the environment, and reuses no earlier wheel."""
+        # A cache that lasts for one `gpubuild install` spares pip a second download of torch.
+        for_pip = ["--cache-dir", str(scratch / "pip-cache"), "--use-pep517"]
+        fresh = for_pip if self.name == "pip" else ["--no-cache"]
+        return [*self.command, "--no-build-isolation", *fresh]
 
 
 def find_installer(environment: Environment, python: Python, wanted: str | None) -> Installer:

@@ -79,14 +79,19 @@ def _install(texts: Iterable[str], fetch: Callable[[list[str]], None]) -> None:
         ]
 
 
-def _run_installer(installer: str, folder: Path, requirements: list[str]) -> None:
-    relay("line", f"gpubuild: note: fetching {', '.join(requirements)} for this build only")
+def fetch_into(installer: str, folder: Path, requirements: Sequence[str]) -> bool:
+    """Install these alone into `folder`, and give whether that worked."""
     # Without our PYTHONPATH the installer's own children know nothing of the overlay.
     env = Environment.current().with_variables(dict.fromkeys(_NOT_FOR_INSTALLER)).for_child()
     # It runs in the user's folder, where relative paths start and uv finds its configuration.
     cwd, *command = json.loads(installer)
     argv = [*command, "--quiet", "--no-deps", "--upgrade", "--target", str(folder), *requirements]
-    if subprocess.run(argv, cwd=cwd, env=env, stdout=sys.stderr, check=False).returncode:
+    return not subprocess.run(argv, cwd=cwd, env=env, stdout=sys.stderr, check=False).returncode
+
+
+def _fetch_or_exit(installer: str, folder: Path, requirements: list[str]) -> None:
+    relay("line", f"gpubuild: note: fetching {', '.join(requirements)} for this build only")
+    if not fetch_into(installer, folder, requirements):
         relay("error", f"the build requirements {', '.join(requirements)} cannot be installed")
         os._exit(1)  # an exception here would only be reported, and the build would go on
 
@@ -122,21 +127,30 @@ def _dynamic_requirements(system: Mapping[str, Any]) -> Sequence[str]:
     return ()
 
 
+def folder_for_project(overlay: str, kind: str) -> Path:
+    """A place in the overlay that all the hooks of the project in the working folder share."""
+    return Path(overlay, kind, hashlib.sha256(os.getcwdb()).hexdigest()[:16])
+
+
+def put_first(folder: Path) -> None:
+    """Prefer the packages in `folder`, here and in the programs that the backend starts."""
+    sys.path.insert(0, str(folder))
+    variables = os.environ  # noqa: TID251
+    for name, entry in (("PYTHONPATH", folder), ("PATH", folder / "bin")):
+        variables[name] = os.pathsep.join([str(entry), variables.get(name, "")])
+
+
 def supply(overlay: str, installer: str) -> None:
     """Give this process the build requirements of the project in its working folder.
 
     The first hook of a project fetches them, and later ones find them in the overlay. `installer`
     is the value of `hook.INSTALLER_VARIABLE`.
     """
-    folder = Path(overlay, "requirements", hashlib.sha256(os.getcwdb()).hexdigest()[:16])
+    folder = folder_for_project(overlay, "requirements")
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    sys.path.insert(0, str(folder))
-    # The backend starts programs of its own, and these have to find the requirements too.
-    variables = os.environ  # noqa: TID251
-    for name, entry in (("PYTHONPATH", folder), ("PATH", folder / "bin")):
-        variables[name] = os.pathsep.join([str(entry), variables.get(name, "")])
+    put_first(folder)
     if is_new:
-        system, fetch = _build_system(), functools.partial(_run_installer, installer, folder)
+        system, fetch = _build_system(), functools.partial(_fetch_or_exit, installer, folder)
         _install(system.get("requires", ()), fetch)
         _install(_dynamic_requirements(system), fetch)

@@ -18,7 +18,7 @@ from gpubuild.cli._wheels_first import install_wheels, torch_among
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
 from gpubuild.inject.dependencies import lacking
-from gpubuild.inject.hook import INSTALLER_VARIABLE, RUNNER_VARIABLE
+from gpubuild.inject.hook import INSTALLER_VARIABLE
 from gpubuild.inject.installer import Installer, find_installer, target_python
 from gpubuild.inject.overlay import fetched_folder, overlay, run_child
 from gpubuild.inject.requirements import read_request
@@ -47,7 +47,6 @@ def _overlay_for(
     """The variables for the installer, which suit the torch that is installed at this moment."""
     variables = as_variables(environment, given)
     variables[INSTALLER_VARIABLE] = json.dumps([str(environment.cwd), *fetch])
-    variables[RUNNER_VARIABLE] = ""  # this command may itself be under `gpubuild run`
     with overlay(environment, variables, tool.python.executable) as env:
         if tool.python.version >= _OLDEST_PYTHON and (names := lacking(tool.python)):
             _fetch_dependencies(fetch, names, fetched_folder(env))

@@ -11,7 +11,7 @@ import click
 from gpubuild.cli._shared import build_options
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
-from gpubuild.inject.hook import INSTALLER_VARIABLE, RUNNER_VARIABLE
+from gpubuild.inject.hook import LENDER_VARIABLE, RUNNER_VARIABLE
 from gpubuild.inject.installer import find_installer
 from gpubuild.inject.overlay import overlay, run_child
 from gpubuild.machine.python import find_python
@@ -30,7 +30,7 @@ def command(environment: Environment, argv: tuple[str, ...], given: dict[str, ob
     # Only an older setuptools is ever fetched, and one copy of that suits every Python.
     with contextlib.suppress(UsageError):
         fetch = find_installer(environment, find_python(environment, sys.executable), None).command
-        variables[INSTALLER_VARIABLE] = json.dumps([str(environment.cwd), *fetch])
+        variables[LENDER_VARIABLE] = json.dumps([str(environment.cwd), *fetch])
     with overlay(environment, variables) as env:
         status, used = run_child(argv, env)
     if not used and not status:

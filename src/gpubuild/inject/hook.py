@@ -11,9 +11,10 @@ from types import ModuleType
 
 from gpubuild.inject.script_watch import watch_for_torch
 
-# As JSON, the user's folder and the command that fetches packages.
+# As JSON, the user's folder and the command that fetches packages. Only `install` sets it.
 INSTALLER_VARIABLE = "_GPUBUILD_INSTALLER"
-# The Python that runs gpubuild. It is set under `run`, and not under `install`.
+# Only `run` sets these two: the same, but for an older setuptools alone, and gpubuild's Python.
+LENDER_VARIABLE = "_GPUBUILD_LENDER"
 RUNNER_VARIABLE = "_GPUBUILD_RUNNER"
 # Set for the children of `setup.py develop`.
 _DEVELOP_VARIABLE = "_GPUBUILD_DEVELOP"
@@ -72,40 +73,39 @@ def _is_build_backend() -> bool:
 
 def install(overlay: str) -> None:
     """Put the drop-in in the place of torch's builder, and supply what a build backend needs."""
+    at_start = dict(os.environ)  # noqa: TID251
     names = abi_folders(importlib.machinery.EXTENSION_SUFFIXES[0])
     sys.meta_path.insert(0, _Redirect([os.path.join(overlay, DEPENDENCIES, n) for n in names]))
     watch_for_torch()
-    variables = os.environ  # noqa: TID251
-    installer, runner = variables.get(INSTALLER_VARIABLE), variables.get(RUNNER_VARIABLE)
-    is_script = os.path.basename(sys.argv[0]) == "setup.py"
-    if is_script or _is_build_backend():
-        _prepare_build(overlay, installer, is_supplied=not runner and not is_script)
-    if runner and is_script and "develop" in sys.argv:
-        variables[_DEVELOP_VARIABLE] = "1"
-    elif runner and _DEVELOP_VARIABLE in variables and sys.orig_argv[1:6] == _PIP_OF_DEVELOP:
-        _become_gpubuild_install(overlay, runner)
-
-
-def _prepare_build(overlay: str, installer: str | None, is_supplied: bool) -> None:
-    """Under `install` a backend gets its requirements. Any build may get an older setuptools."""
-    from gpubuild.inject.old_setuptools import OldSetuptools
-    from gpubuild.inject.source_builds import SourceBuilds
-
-    old_setuptools = OldSetuptools(overlay, installer)
-    if installer and is_supplied:
+    installer = os.environ.get(INSTALLER_VARIABLE)  # noqa: TID251
+    if installer and _is_build_backend():
         from gpubuild.inject.nvcc_seekers import provide_nvcc
+        from gpubuild.inject.source_builds import SourceBuilds
         from gpubuild.inject.supply import supply
 
         SourceBuilds(overlay).enter_backend()
         supply(overlay, installer)
         provide_nvcc()
-    old_setuptools.stand_by()
+    _serve_old_scripts(overlay, installer, at_start)
 
 
-def _become_gpubuild_install(overlay: str, runner: str) -> None:
+def _serve_old_scripts(overlay: str, installer: str | None, at_start: dict[str, str]) -> None:
+    """Help a script that expects an older setuptools. `at_start` has the process's variables."""
+    is_script = os.path.basename(sys.argv[0]) == "setup.py"
+    if is_script or _is_build_backend():
+        from gpubuild.inject.old_setuptools import OldSetuptools
+
+        OldSetuptools(overlay, installer or at_start.get(LENDER_VARIABLE), at_start).stand_by()
+    if is_script and "develop" in sys.argv and RUNNER_VARIABLE in at_start:
+        os.environ[_DEVELOP_VARIABLE] = "1"  # noqa: TID251
+    elif _DEVELOP_VARIABLE in at_start and sys.orig_argv[1:6] == _PIP_OF_DEVELOP:
+        _become_gpubuild_install(overlay, at_start)
+
+
+def _become_gpubuild_install(overlay: str, variables: dict[str, str]) -> None:
     """Take the place of the pip that `develop` starts, which would isolate the build from torch."""
-    variables = dict(os.environ)  # noqa: TID251
-    del variables[RUNNER_VARIABLE], variables[_DEVELOP_VARIABLE]
+    runner = variables.pop(RUNNER_VARIABLE)
+    del variables[_DEVELOP_VARIABLE]
     entries = variables.get("PYTHONPATH", "").split(os.pathsep)
     variables["PYTHONPATH"] = os.pathsep.join(e for e in entries if not e.startswith(overlay))
     options = [word for word in sys.orig_argv[6:] if word != "--use-pep517"]

@@ -10,7 +10,9 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Mapping
 from importlib import metadata
+from pathlib import Path
 from types import TracebackType
 
 from packaging.requirements import Requirement
@@ -25,13 +27,13 @@ from gpubuild.report.relay import relay
 _RELEASES = (
     # It has pkg_resources, `dry_run`, easy_install and package_index.
     ("setuptools<80",),
-    # It has pkg_resources.packaging, dep_util and msvccompiler, and no bdist_wheel of its own.
+    # It has pkg_resources.extern, dep_util and msvccompiler, and no bdist_wheel of its own.
     ("setuptools<70", "wheel<0.46"),
 )
 _OF_SETUPTOOLS = re.compile(
     r"""
       '(pkg_resources|setuptools|distutils)['.]     # No module named 'pkg_resources'
-    | '(_?dry_run)'                                 # 'build_ext' object has no attribute 'dry_run'
+    | '_?dry_run'                                   # an unexpected keyword argument 'dry_run'
     """,
     re.VERBOSE,
 )
@@ -51,11 +53,11 @@ def _older_than_the_one_in_use() -> tuple[str, ...] | None:
 
 
 class OldSetuptools:
-    """Make this before anything changes the process's variables or its working folder."""
+    """Make this before the script runs. `variables` are those that the process started with."""
 
-    def __init__(self, overlay: str, installer: str | None) -> None:
+    def __init__(self, overlay: str, installer: str | None, variables: Mapping[str, str]) -> None:
         self._installer = installer
-        self._at_start = Environment.current()
+        self._at_start = Environment(variables, Path.cwd())
         self._folder = folder_for_project(overlay, "setuptools")
         self._show_error = sys.excepthook
 
@@ -85,7 +87,7 @@ class OldSetuptools:
             relay("error", str(failure))
 
     def _lend(self, requirements: tuple[str, ...], error: BaseException) -> bool:
-        from gpubuild.report.console import say
+        from gpubuild.report.console import say  # too slow to import for every hook
 
         say(
             f"gpubuild: note: fetching {requirements[0]} for this build only,"

@@ -131,7 +131,7 @@ class Rounds:
         if wanted.location or wanted.name in TORCH_FAMILY:
             return False
         values = ",".join(self._request.values_of("--no-binary")).split(",")
-        if wanted.is_typed or wanted.name in map(canonicalize_name, values):
+        if wanted.is_typed or wanted.name in {canonicalize_name(each) for each in values}:
             return True
         # A checkout that the user installed by hand stays in the place of the index's release.
         return not found.origin and found.was_built_here

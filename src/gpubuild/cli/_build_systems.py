@@ -45,9 +45,15 @@ def cargo_directives(
 
 
 def _for_make(path: str) -> str:
-    """`a\\ b.h` for `a b.h`. Backslashes that come before an escaped character are doubled."""
+    """`a\\ b.h` for `a b.h`. Backslashes that come before an escaped character are doubled.
+
+    `=`, `;` and `|` have no escape that holds everywhere in a rule, so `a=b.h` becomes the wildcard
+    `a?b.h`. To ninja that is a missing file, which makes it run the command again.
+    """
     if _LINE_END.search(path):
         raise UsageError(f"a depfile cannot name {path!r}", "remove the line break from its name")
+    if re.search("[=;|]", path):
+        path = re.sub(r"[=;|\[\]*\\]", "?", path)  # the others would act as wildcards too
     return re.sub(r"(\\*)([ \t#:])", r"\1\1\\\2", path).replace("$", "$$")
 
 

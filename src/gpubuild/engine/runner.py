@@ -80,7 +80,8 @@ class Engine:
         self._ids = itertools.count()
         self._makers: dict[str, int] = {}
         self._in_flight: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._read: dict[str, list[str]] = {}
+        self._links: dict[str, Step] = {}  # the latest of each owner
+        self._noted: set[str] = set()
 
     def close(self) -> None:
         self._threads.shutdown()
@@ -91,9 +92,12 @@ class Engine:
 
     def dependencies(self, step: Step) -> list[str]:
         """The files that a finished step read, as it spelled them."""
-        key = self._cache.key(step)
-        listed = self._read.get(key.digest) or self._cache.dependencies(step, key)
+        listed = self._cache.dependencies(step, self._cache.key(step))
         return list(dict.fromkeys([*step.reads, *listed]))
+
+    def linked_files(self, owner: str) -> list[str]:
+        """The libraries, objects and scripts that the linker says it read for `owner`."""
+        return self.dependencies(self._links[owner]) if owner in self._links else []
 
     async def run(self, step: Step) -> Result:
         for path in step.executables:
@@ -117,9 +121,19 @@ class Engine:
             self._listener(record)
         else:
             result = await self._obtain(step, key, record)
+            self._note_untracked(step, key)
+        if step.libraries:
+            self._links[step.owner] = step
         for blob in result.outputs.values():
             makers[blob.digest] = record.id
         return result
+
+    def _note_untracked(self, step: Step, key: Key) -> None:
+        if cause := self._cache.untracked(step, key):
+            text = f"the {step.tool} step runs on every build, because of {cause}"
+            if text not in self._noted:
+                self._noted.add(text)
+                self._listener(Note(text))
 
     def _now(self) -> float:
         return time.monotonic() - self._epoch
@@ -218,7 +232,6 @@ class Engine:
                 self._listener(replace(record, status="cancelled"))
                 raise
         if outcome := done.outcome:
-            self._read[key.digest] = done.read
             record = replace(
                 record,
                 status="ran" if done.result else "failed",

@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 # Stands for the step's private folder in a command. No argument of a user's can hold a NUL.
 SCRATCH = "\0scratch\0"
@@ -38,6 +39,23 @@ class Program:
     path: str
     identity: str
     env: tuple[tuple[str, str], ...] = ()  # only what helps it find its own parts
+    arguments: tuple[str, ...] = ()  # those that must come first, as in `zig c++`
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return (self.path, *self.arguments)
+
+
+# How a linker says what it read: in DEPFILE as make's rules or in Apple's format, or in its log.
+LinkListing = Literal["depfile", "apple", "verbose"]
+
+
+@dataclass(frozen=True)
+class LibrarySearch:
+    """How the cache learns which files a link depends on."""
+
+    listing: LinkListing
+    folders: tuple[str, ...]  # every folder where the linker looks for libraries
 
 
 @dataclass(frozen=True)
@@ -55,9 +73,12 @@ class Step:
     reads: tuple[str, ...] = ()
     # Set when it writes DEPFILE: every folder where it looks for headers.
     search_dirs: tuple[str, ...] | None = None
+    # Set when it is a link that lists the files that it reads.
+    libraries: LibrarySearch | None = None
     # Whatever else decides the result.
     facts: Mapping[str, str] = field(default_factory=dict)
     cacheable: bool = True
+    untracked: str = ""  # what keeps it from the cache, if the user should be told
     local_only: bool = False  # it needs something of this machine that no other field names
     memory_mb: int = 200
     priority: float = 0.0  # rough seconds from its start to the end of its chain
@@ -79,9 +100,11 @@ class Step:
         return [argv[0].path for argv in self.commands if isinstance(argv[0], Program)]
 
     def argvs(self, scratch: str) -> tuple[tuple[str, ...], ...]:
+        def spelled(word: str | Program) -> tuple[str, ...]:
+            return (word.replace(SCRATCH, scratch),) if isinstance(word, str) else word.argv
+
         return tuple(
-            tuple([w.replace(SCRATCH, scratch) if isinstance(w, str) else w.path for w in argv])
-            for argv in self.commands
+            tuple([each for word in argv for each in spelled(word)]) for argv in self.commands
         )
 
 

@@ -19,6 +19,14 @@ from gpubuild.flags.host_table import UNLISTED, Flag, Trait, match
 _LINKER_OR_README = re.compile(r"ld(\.\w+)?|README(\.\w+)?")
 # Apple's loader replaces these at run time. They name no response file.
 _LOADER_PATH = re.compile(r"@(rpath|loader_path|executable_path)(/|$)")
+# The flags of nearly every build. The compiler need not be asked about these.
+_ADDS_NO_FOLDER = re.compile(
+    r"""
+      -[Ogw] | -W(?!p,) | -std= | -m64$ | -pthread$
+    | -f(no-|PIC|pic|wrapv|visibility|stack-|random-seed|\w+-prefix-map)
+    """,
+    re.VERBOSE,
+)
 # Where a command has several, the first of these wins. Any other action is a query.
 _ACTIONS: dict[str, Action] = {
     "-M": "dependencies",
@@ -108,19 +116,48 @@ def names_headers(argument: Argument) -> bool:
     return argument.has(Trait.SEARCH_PATH) or argument.has(Trait.FORCED_INCLUDE)
 
 
+def _without_depfile(words: list[str], is_value: bool) -> tuple[list[str], bool]:
+    """The preprocessor's own words without those for a depfile. To it, -MD takes the file's name.
+
+    `is_value` says whether the first word belongs to such a flag, and is given back for the next.
+    """
+    kept = []
+    for word in words:
+        if not is_value and not word.startswith("-M"):
+            kept.append(word)
+        is_value = not is_value and word in ("-MD", "-MMD", "-MF", "-MT", "-MQ")
+    return kept, is_value
+
+
+def without_depfile_flags(flags: Sequence[str]) -> list[str]:
+    """The flags without any that asks for a depfile, which would displace ours."""
+    kept: list[str] = []
+    is_value = False
+    for argument in arguments(flags):
+        if argument.flag.name == "-Wp,":
+            items, is_value = _without_depfile(argument.value.split(","), is_value)
+            kept += [",".join(["-Wp", *items])] if items else []
+        elif argument.flag.name == "-Xpreprocessor":
+            items, is_value = _without_depfile([argument.value], is_value)
+            kept += argument.words if items else []
+        elif not argument.has(Trait.DEPENDENCY):
+            kept += argument.words
+    return kept
+
+
 def tidy(flags: Sequence[str], relative: Callable[[str], str]) -> tuple[str, ...]:
     """Make a compile's paths in the project relative, and drop the flags that it is better without.
 
-    Depfile flags would displace ours, and a linker's folder would only tie the step to one machine.
+    Those are depfile flags, and a linker's folder, which would only tie the step to one machine.
     """
     tidied: list[str] = []
-    for argument in arguments(flags):
+    for argument in arguments(without_depfile_flags(flags)):
         if not argument.flag.traits:
             tidied += argument.words
         elif names_headers(argument):
             name, path = argument.flag.name, relative(argument.value)
             tidied += [name + path] if name == "-I" else [name, path]
-        elif not argument.has(Trait.DEPENDENCY) and _only_linkers(argument) is None:
+        elif _only_linkers(argument) is None:
             tidied += argument.words
     return tuple(tidied)
 
@@ -137,6 +174,27 @@ def include_dirs(flags: tuple[str, ...]) -> list[str]:
     return [argument.value for argument in searching if argument.value]
 
 
+@functools.lru_cache
+def may_add_include_dirs(flags: tuple[str, ...]) -> tuple[str, ...]:
+    """The flags whose effect on the search path only the compiler can tell.
+
+    They are all but the few that are known, so that a spelling which the table lacks counts too.
+    """
+
+    def is_known(argument: Argument) -> bool:
+        if argument.has(Trait.SEARCH_PATH):
+            return not argument.value.startswith(("=", "$SYSROOT"))
+        if argument.has(Trait.FORCED_INCLUDE) or argument.flag.name in ("-D", "-U"):
+            return True
+        return _ADDS_NO_FOLDER.match(" ".join(argument.words)) is not None
+
+    return tuple(word for each in arguments(flags) if not is_known(each) for word in each.words)
+
+
+def is_response_file(word: str) -> bool:
+    return word.startswith("@") and not _LOADER_PATH.match(word)
+
+
 def _is_untracked(argument: Argument) -> bool:
     if argument.has(Trait.UNTRACKED):
         return True
@@ -145,8 +203,7 @@ def _is_untracked(argument: Argument) -> bool:
     if argument.flag.name == "-Wp," and ",-M" in argument.words[0]:
         return True  # a depfile other than ours
     if argument.has(Trait.COMMA_LIST):
-        items = argument.value.split(",")
-        return any(item.startswith("@") and not _LOADER_PATH.match(item) for item in items)
+        return any(map(is_response_file, argument.value.split(",")))
     # The driver expands a response file even in the place of a value.
     return argument.words[-1].startswith("@")
 
@@ -217,7 +274,7 @@ def expand_response_files(
 
     def add(word: str, including: tuple[str, ...]) -> None:
         nonlocal is_value
-        if word.startswith("@") and not _LOADER_PATH.match(word):
+        if is_response_file(word):
             path = response_files.locate(word[1:], cwd)
             # A compiler leaves the word alone if there is no such file. Only an input then fails.
             if not is_value or os.path.exists(path):

@@ -22,6 +22,7 @@ TARGET_OPTIONS = names_with(Trait.TARGET)  # -gencode, -arch and -code
 
 _FILE_LISTS = (*names_with(Trait.PATH, Trait.COMMA_LIST), "-l")
 _FORWARDING = names_with(Trait.FORWARDS)
+_TO_COMPILERS = ("-Xptxas", "-Xcicc", "-Xcudafe", "-Xfatbin", "-Xtileiras")
 _UNTRACKED = names_with(Trait.UNTRACKED)
 _DEPENDENCY = names_with(Trait.DEPENDENCY)
 _PHASES = names_with(Trait.ACTION)
@@ -223,6 +224,15 @@ def refuse_hazard(text: str | None) -> None:
         )
 
 
+def names_a_file(text: str) -> bool:
+    """Whether flags for one of NVIDIA's compilers make it use a file, which none of them lists."""
+    return "/" in text or names_options_file(text)
+
+
+def names_options_file(text: str) -> bool:
+    return _TOOL_OPTIONS_FILE.search(text) is not None
+
+
 def untracked_option(options: Iterable[Option]) -> str | None:
     """An option that makes nvcc, or a tool that it runs, use files which no depfile lists."""
     for_host = []
@@ -233,8 +243,10 @@ def untracked_option(options: Iterable[Option]) -> str | None:
             for_host.append(value or "")
         elif name not in BY_SPELLING:
             for_host.append(name)  # where -forward-unknown-to-host-compiler sends it
-        elif name in _FORWARDING and _TOOL_OPTIONS_FILE.search(value or ""):
-            return f"{name} {value}"
+        elif name in _FORWARDING:
+            is_untracked = names_a_file if name in _TO_COMPILERS else names_options_file
+            if is_untracked(value or ""):
+                return f"{name} {value}"
     return host.untracked_flag(for_host)
 
 

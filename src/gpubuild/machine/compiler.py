@@ -15,6 +15,7 @@ from gpubuild.engine.cache.store import Store
 from gpubuild.engine.step import fingerprint
 from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
+from gpubuild.flags.host import arguments
 from gpubuild.machine.command import ask
 from gpubuild.machine.fetched import fetched
 from gpubuild.machine.identity import identify
@@ -22,6 +23,8 @@ from gpubuild.machine.identity import identify
 LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
 INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 _COMPILER_NAME = re.compile(r"([\w.-]+-)?(g|clang)\+\+(-[0-9]+)?")  # x86_64-linux-gnu-g++-12
+_ASSIGNMENT = re.compile(r"\w+=")  # LANG=C
+_IGNORED_FOLDER = re.compile(r'(?m)^ignoring \w+ directory "(.*)"$')  # nonexistent or duplicate
 _PROCESSOR = re.compile(r"-m(arch|tune|cpu)=")
 _CLANG_PROCESSOR_FLAGS = ("-target-cpu", "-tune-cpu", "-target-feature")
 _COMPILER_PROPER = re.compile(
@@ -47,6 +50,11 @@ class HostCompiler:
     include_dirs: tuple[str, ...]
     library_dirs: tuple[str, ...]
     environment: Environment = field(compare=False, repr=False)  # where it was found, and runs
+    store: Store = field(compare=False, repr=False)  # keeps its answers between builds
+    quote_dirs: tuple[str, ...] = ()  # searched unasked too, but only for #include "name"
+    _search_paths: dict[tuple[str, ...], list[str]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
     _spelled_out: dict[tuple[str, ...], list[str]] = field(
         default_factory=dict, compare=False, repr=False
     )
@@ -78,7 +86,7 @@ class HostCompiler:
 
     def _ask_meaning(self, processor_flags: tuple[str, ...]) -> list[str]:
         """The flags that the driver hands to the compiler proper in place of these."""
-        argv = [self.program.path, *processor_flags, "-###", "-E", "-x", "c++", os.devnull]
+        argv = [*self.program.argv, *processor_flags, "-###", "-E", "-x", "c++", os.devnull]
         listing = ask(argv, self.environment).stderr
         commands = [line for line in listing.splitlines() if line.startswith(" ")]
         words = shlex.split(commands[-1]) if commands else []
@@ -88,6 +96,22 @@ class HostCompiler:
             return [word for word in words if word.startswith("-m")] + parameters
         wanted = [pair for pair in pairs if pair[0] in _CLANG_PROCESSOR_FLAGS]
         return [spelled for pair in wanted for word in pair for spelled in ("-Xclang", word)]
+
+    def added_include_dirs(self, flags: tuple[str, ...]) -> list[str]:
+        """The folders that these flags add to the search path, by the preprocessor's account."""
+
+        def ask_preprocessor() -> list[str]:
+            unaided = self.environment.with_variables(dict.fromkeys(INCLUDE_VARIABLES))
+            argv = [*self.program.argv, "-x", "c++", *flags, "-E", "-v", os.devnull]
+            said = ask(argv, unaided).stderr
+            # A folder that is missing today may hold a header tomorrow.
+            folders = [*_listed_folders(said, '"..."'), *_IGNORED_FOLDER.findall(said)]
+            return [each for each in folders if os.path.normpath(each) not in self.include_dirs]
+
+        if flags not in self._search_paths:
+            key = (self.program.identity, self.program.path, self.include_dirs, flags)
+            self._search_paths[flags] = self.store.memo("search path", key, ask_preprocessor)
+        return self._search_paths[flags]
 
     @property
     def standard_library_dirs(self) -> list[str]:
@@ -99,12 +123,56 @@ class HostCompiler:
         ]
 
 
+def _listed_folders(said: str, form: str) -> list[str]:
+    """The folders that -v lists for an #include of this `form`, which is "..." or <...>."""
+    lists = re.findall(rf"(?s){re.escape(form)} search starts here:(.*?)End of search", said)
+    lines = [line for each in lists for line in each.splitlines() if line.startswith(" ")]
+    return list(dict.fromkeys(line[1:].removesuffix(" (framework directory)") for line in lines))
+
+
 def without_launcher(command: Sequence[str]) -> tuple[str, ...]:
-    """`g++ -m64` for `ccache g++ -m64`. A second cache behind ours would only cost time."""
+    """`g++ -m64` for `ccache g++ -m64` or for `env LANG=C g++ -m64`."""
+    return _split_launchers(command)[1]
+
+
+def _split_launchers(command: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The variables that a command sets with `env`, and its words from the compiler on.
+
+    A second cache behind ours would only cost time, and nvcc takes no more than a program's path.
+    """
     words = tuple(command)
-    while len(words) > 1 and os.path.basename(words[0]) in LAUNCHERS:
-        words = words[1:]
-    return words
+    variables: dict[str, str] = {}
+    while len(words) > 1:
+        name, rest = os.path.basename(words[0]), words[1:]
+        assignments = list(itertools.takewhile(_ASSIGNMENT.match, rest)) if name == "env" else []
+        rest = rest[len(assignments) :]
+        if name not in LAUNCHERS and (name != "env" or not rest or rest[0].startswith("-")):
+            break
+        variables |= dict(each.split("=", 1) for each in assignments)
+        words = rest
+    return variables, words
+
+
+def _wrapper_arguments(words: Sequence[str], environment: Environment) -> tuple[str, ...]:
+    """Those of the words after a program that say which compiler it is to start.
+
+    They are `c++` in `zig c++ -m64`, and `-n 5 g++` in `nice -n 5 g++ -m64`.
+    """
+    count = 0
+    for argument in arguments(words):
+        word = argument.words[0]
+        if not word.startswith(("-", "@")) and not word.endswith((".o", ".a", ".so")):
+            count = words.index(word, count) + 1
+    for index, word in enumerate(words):
+        # The table may have taken it for the value of one of the wrapper's own flags.
+        if _COMPILER_NAME.fullmatch(word) and environment.which(word):
+            count = max(count, index + 1)
+    return tuple(words[:count])
+
+
+def _anchored(words: Sequence[str], environment: Environment) -> tuple[str, ...]:
+    """The words with each file's path made absolute, since steps run in other folders."""
+    return tuple(environment.absolute(w) if (environment.cwd / w).is_file() else w for w in words)
 
 
 def default_cxx(environment: Environment) -> tuple[str, ...]:
@@ -147,9 +215,13 @@ def locate_compiler(command: Sequence[str], environment: Environment) -> tuple[s
 
 def probe_host(command: Sequence[str], environment: Environment, store: Store) -> HostCompiler:
     """Ask a compiler what it is and where it searches, by preprocessing an empty file."""
-    path, flags = locate_compiler(command, environment)
+    variables, _ = _split_launchers(command)
+    environment = environment.with_variables(variables)
+    path, words = locate_compiler(command, environment)
+    leading = _wrapper_arguments(words, environment)
+    flags = words[len(leading) :]
     unaided = environment.with_variables(dict.fromkeys(INCLUDE_VARIABLES))
-    answer = ask([path, *flags, "-E", "-dM", "-v", "-x", "c++", os.devnull], unaided)
+    answer = ask([path, *words, "-E", "-dM", "-v", "-x", "c++", os.devnull], unaided)
     macros = dict(re.findall(r"(?m)^#define (\w+) (.*)$", answer.stdout))
     if answer.returncode or "__GNUC__" not in macros:
         raise ToolchainError(
@@ -161,20 +233,27 @@ def probe_host(command: Sequence[str], environment: Environment, store: Store) -
         "clang": ("__clang_major__", "__clang_minor__"),
         "gcc": ("__GNUC__", "__GNUC_MINOR__"),
     }[family]
-    searched = answer.stderr.partition("<...> search starts here:")[2].partition("End of search")[0]
+    searched = _listed_folders(answer.stderr, "<...>")
     target = re.search(r"(?m)^Target: (.*)", answer.stderr)
     libraries = re.search(r"(?m)^LIBRARY_PATH=(.*)", answer.stderr)
     # The driver may be a wrapper, so the compiler proper that it starts counts too.
     proper = _COMPILER_PROPER.findall(answer.stderr)
-    assembler = ask([path, *flags, "-print-prog-name=as"], environment).stdout.strip()
+    assembler = ask([path, *words, "-print-prog-name=as"], environment).stdout.strip()
     files = identify(store, path, *proper, environment.which(assembler) or "")
+    identity = fingerprint(files, macros, os.path.basename(path))
+    if variables or leading:
+        # The words may name a script, as in `python wrapper.py`, or a program on PATH.
+        named = [environment.which(word) or environment.absolute(word) for word in leading]
+        identity = fingerprint(identity, variables, leading, identify(store, *named))
     return HostCompiler(
-        Program(path, fingerprint(files, macros, os.path.basename(path))),
+        Program(path, identity, tuple(variables.items()), _anchored(leading, environment)),
         tuple(flags),
         family,
         tuple(int(macros[part]) for part in parts),
         target[1] if target else "",
-        tuple(os.path.normpath(line.strip()) for line in searched.strip().splitlines()),
+        tuple(map(os.path.normpath, searched)),
         tuple(map(os.path.normpath, libraries[1].split(":"))) if libraries else (),
         environment,
+        store,
+        tuple(each for each in _listed_folders(answer.stderr, '"..."') if each not in searched),
     )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Sequence
 
 from gpubuild.backends.context import Context
-from gpubuild.backends.cuda import lto
+from gpubuild.backends.cuda import lto, variables
 from gpubuild.backends.cuda.flags import nvcc_options
 from gpubuild.backends.cuda.nvcc import NO_FLAG_VARIABLES, as_path_options, nvcc_program
 from gpubuild.backends.cuda.targets import gencode_options
@@ -14,11 +16,37 @@ from gpubuild.backends.host.libraries import find_library
 from gpubuild.backends.host.units import OBJECT
 from gpubuild.backends.targets import Targets
 from gpubuild.engine import Blob, Step
-from gpubuild.flags.nvcc import TARGET_OPTIONS, Option, refuse_hazard, shell_hazard, spell, values
+from gpubuild.flags.nvcc import (
+    TARGET_OPTIONS,
+    Option,
+    refuse_hazard,
+    shell_hazard,
+    spell,
+    untracked_option,
+    values,
+)
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.machine.identity import identify
 from gpubuild.model import Extension, Settings
 from gpubuild.model.archs import capability
+
+
+def _reachable_files(context: Context, toolkit: CudaToolkit, options: list[Option]) -> list[str]:
+    """Every path that nvlink may read for these options, since it cannot say which it did.
+
+    It takes objects and plain archives, and no script or thin archive that leads to other files.
+    """
+    environment = context.environment
+    forwarded = re.findall(r"""[^\s,"']+""", " ".join(values(options, "-Xnvlink")))
+    words = [*spell(options), *forwarded, *variables.words_of(environment, variables.FOR_NVLINK)]
+    items = [item for word in words for item in (word, *re.split("[=,]", word))]
+    # Any word may be the value of a flag. Joined values lose their -l or -L.
+    bare = {*values(options, "-L"), *(re.sub("^-[lL]", "", item) for item in items)}
+    paths = [word for word in bare if os.path.isabs(word)]
+    folders = [*filter(os.path.isdir, paths), *environment.folders("LIBRARY_PATH")]
+    folders += [str(toolkit.root / name) for name in ("lib", "lib64")]
+    names = [f"lib{word}.a" for word in (*bare, "cudadevrt") if re.fullmatch(r"\w[\w.+-]*", word)]
+    return [*paths, *(os.path.join(folder, name) for folder in folders for name in names)]
 
 
 def device_link_step(
@@ -51,7 +79,11 @@ def device_link_step(
     preparation, lending = lto.lend_libnvvm(toolkit, libnvvm) if libnvvm else ([], [])
     options += lending
     env = NO_FLAG_VARIABLES | ({"PATH": toolkit.tool_path} if libnvvm else {})
-    libraries = [*archives, *filter(None, [libnvvm])]
+    env |= variables.tool_variables(context.environment, *variables.FOR_NVLINK, "LIBRARY_PATH")
+    libraries = [*archives, *filter(None, [libnvvm]), *_reachable_files(context, toolkit, options)]
+    flag = untracked_option(options)
+    untracked = variables.untracked_variable(context.environment, *variables.FOR_NVLINK)
+    untracked = f"the flag {flag}" if flag else untracked
     refuse_hazard(shell_hazard([*options, *as_path_options(toolkit.root, *archives)]))
     program = nvcc_program(context, toolkit, compiler)
 
@@ -59,13 +91,16 @@ def device_link_step(
         inputs = {f"{index}.o": blob for index, blob in enumerate(objects)}
         # --keep gives the temporary files fixed names, and the object records one.
         words = ["-dlink", "--keep", *spell(options), *inputs, *archives, "-o", OBJECT]
+        existing = filter(os.path.isfile, libraries)
         return Step(
             "device link",
             (*preparation, (program, *words)),
             (OBJECT,),
             inputs,
             env=env,
-            facts={path: identify(context.machine.store, path) for path in libraries},
+            facts={path: identify(context.machine.store, path) for path in existing},
+            cacheable=not untracked,
+            untracked=untracked,
             local_only=True,
             memory_mb=1000,
             owner=extension.name,

@@ -6,6 +6,7 @@ from gpubuild.backends.context import Context
 from gpubuild.backends.cuda import lto
 from gpubuild.backends.cuda.host_compiler import ALLOW_UNSUPPORTED
 from gpubuild.backends.host import flags as hostflags
+from gpubuild.flags.host import without_depfile_flags
 from gpubuild.flags.nvcc import PATH_OPTIONS, Option, macro_as_nvcc_reads, parse_options, values
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension
@@ -38,6 +39,7 @@ def nvcc_options(
     if debug:
         options = [option for option in options if option.name != "-O"]
         options += [Option("-g"), Option("-G"), Option("-O", "0")]
+    options = _without_depfile_options(options)
     standard = (values(options, "-std") or [f"c++{settings.std or 17}"])[-1]
     tidied = []
     for name, value in options:
@@ -47,6 +49,16 @@ def nvcc_options(
         elif name not in ("-std", "-t") and not (value or "").startswith("-flto"):
             tidied.append(Option(name, value))
     return [*tidied, Option("-std", hostflags.raise_standard(standard, settings.std or 0, context))]
+
+
+def _without_depfile_options(options: list[Option]) -> list[Option]:
+    """The options without those that ask the host compiler for a depfile, in place of ours."""
+    host_flags = values(options, "-Xcompiler")
+    kept = without_depfile_flags(host_flags)
+    if kept == host_flags:
+        return options
+    others = [option for option in options if option.name != "-Xcompiler"]
+    return [*others, *(Option("-Xcompiler", flag) for flag in kept)]
 
 
 def is_relocatable(options: list[Option]) -> bool:

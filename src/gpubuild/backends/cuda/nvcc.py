@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gpubuild.backends.context import Context
+from gpubuild.backends.cuda import variables
 from gpubuild.backends.cuda.toolkit import CudaToolkit
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.units import CommandUnit
 from gpubuild.backends.plan import Compiled, Unit
 from gpubuild.engine import Engine, Program
+from gpubuild.errors import ToolchainError
+from gpubuild.flags.host import without_depfile_flags
 from gpubuild.flags.nvcc import Option, refuse_hazard, shell_hazard, spell, values
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.machine.identity import identify
@@ -26,9 +29,18 @@ NO_FLAG_VARIABLES = {"NVCC_PREPEND_FLAGS": "", "NVCC_APPEND_FLAGS": ""}
 def nvcc_program(context: Context, toolkit: CudaToolkit, compiler: HostCompiler) -> Program:
     """nvcc, with an identity that covers every program that it starts."""
     parts = [toolkit.nvcc, *(str(toolkit.root / "bin" / part) for part in _PARTS)]
-    return Program(
-        toolkit.nvcc, identify(context.machine.store, *parts) + compiler.program.identity
-    )
+    identity = identify(context.machine.store, *parts) + compiler.program.identity
+    return Program(toolkit.nvcc, identity, compiler.program.env)
+
+
+def require_one_word(compiler: HostCompiler) -> None:
+    """Raise if the host compiler is started by several words, since -ccbin takes only a path."""
+    if compiler.program.arguments:
+        words = " ".join(compiler.program.argv)
+        raise ToolchainError(
+            f"nvcc cannot start a host compiler of several words: {words}",
+            "set NVCC_CCBIN to the compiler itself, or to a script that runs those words",
+        )
 
 
 def as_path_options(*paths: object) -> list[Option]:
@@ -57,7 +69,7 @@ class NvccUnit(Unit):
         self._compiler = compiler
         self._cacheable = cacheable
         self._action = action
-        own = [Option("-Xcompiler", flag) for flag in compiler.flags]
+        own = [Option("-Xcompiler", flag) for flag in without_depfile_flags(compiler.flags)]
         self._options = [Option("-ccbin", compiler.program.path), *own, *options]
         self._flags = [*spell(self._options), *(["-x", "cu"] if source.compile_as else [])]
         self.command = (toolkit.nvcc, *self._flags, action, context.relative(source.path))
@@ -75,7 +87,11 @@ class NvccUnit(Unit):
         self.check()
         given = [*values(self._options, "-I"), *values(self._options, "-isystem")]
         host_flags = values(self._options, "-Xcompiler")
-        searched = [*given, *hostflags.search_dirs(host_flags, self._compiler)]
+        environment = self._context.environment
+        from_variables = variables.words_of(environment, variables.FOR_PREPROCESSOR)
+        all_host_flags = [*host_flags, *from_variables]
+        searched = [*given, *hostflags.search_dirs(all_host_flags, self._compiler)]
+        as_spelled = hostflags.paths_as_spelled(self._compiler)
         # Line information names the folder, so the folder has to be in the key.
         tied_to_folder = Option("-G") in self._options or Option("-lineinfo") in self._options
         env = {"GPUBUILD_FOLDER": str(self._context.root)} if tied_to_folder else {}
@@ -89,7 +105,9 @@ class NvccUnit(Unit):
             tool="nvcc",
             action=self._action,
             cacheable=self._cacheable and "native" not in " ".join(host_flags),
-            env=NO_FLAG_VARIABLES | env,
+            untracked=variables.untracked_variable(environment),
+            env=NO_FLAG_VARIABLES | variables.tool_variables(environment) | env,
+            depfile_flags=spell(Option("-Xcompiler", flag) for flag in as_spelled),
         )
 
     async def compile(self, engine: Engine) -> Compiled:

@@ -77,6 +77,7 @@ class SplitUnit(TextUnit):
             self._setup.compiler.program,
             *flags,
             *DEPFILE_FLAGS,
+            *hostflags.paths_as_spelled(self._setup.compiler),
             "-E",
             _HOST_CODE,
             "-o",

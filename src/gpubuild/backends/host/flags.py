@@ -9,7 +9,9 @@ from gpubuild.backends.context import Context
 from gpubuild.environment import Environment
 from gpubuild.flags.host import (
     include_dirs,
+    may_add_include_dirs,
     tidy,
+    untracked_flag,
 )
 from gpubuild.machine.compiler import INCLUDE_VARIABLES, HostCompiler
 from gpubuild.model import Extension, Settings, Source
@@ -34,7 +36,19 @@ def search_dirs(flags: Sequence[str], compiler: HostCompiler) -> tuple[str, ...]
     """Every folder where the compiler looks for headers under these flags."""
     variables = map(compiler.environment.folders, INCLUDE_VARIABLES)
     from_variables = (folder for folders in variables for folder in folders)
-    return (*include_dirs(tuple(flags)), *from_variables, *compiler.include_dirs)
+    unknown = may_add_include_dirs(tuple(flags))
+    # An untracked flag may write files, and its step is not cached in any case.
+    asked = compiler.added_include_dirs(unknown) if unknown and not untracked_flag(unknown) else ()
+    given = include_dirs(tuple(flags))
+    return (*given, *asked, *from_variables, *compiler.quote_dirs, *compiler.include_dirs)
+
+
+def paths_as_spelled(compiler: HostCompiler) -> tuple[str, ...]:
+    """The flags under which a depfile names each header by the path that was opened.
+
+    gcc would give a system header's real path, which stays the same when a link is retargeted.
+    """
+    return ("-fno-canonical-system-headers",) if compiler.family == "gcc" else ()
 
 
 def keyed_variables(environment: Environment, *more: str) -> dict[str, str]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpubuild.backends.context import Context
@@ -16,14 +16,11 @@ from gpubuild.backends.host.libraries import (
     find_outside_search_path,
     folders_in_flags,
 )
+from gpubuild.backends.host.link_inputs import LinkInputs
 from gpubuild.backends.host.xcode import targets_apple
 from gpubuild.backends.plan import Compiled
-from gpubuild.engine import SCRATCH, Blob, Engine, Step
+from gpubuild.engine import SCRATCH, Blob, Engine, Step, StepFailed
 from gpubuild.engine.cache.files import signature
-from gpubuild.flags.host import (
-    named_linkers,
-    untracked_flag,
-)
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.machine.python import is_temporary
 from gpubuild.model import Extension
@@ -144,19 +141,14 @@ class Linker:
         return None if self._context.for_shipping else folder
 
     def inputs(self) -> tuple[str, ...]:
-        """The libraries, and any other file that a flag names, such as a version script."""
-        words = [*self.flags, *(part for flag in self.flags for part in re.split("[,=@]", flag))]
-        named = (self._context.root / word for word in words if word and word[0] not in "-\0")
+        """The files that are known before the link runs, such as a library or a version script."""
+        libraries = (str(path) for path in self._libraries if path.is_file())
         # A flag such as -soname may name the output, which the link does not read.
-        paths = {*self._libraries, *named} - {self._extension.output}
-        return tuple(sorted(str(path) for path in paths if os.path.isfile(path)))
+        paths = {*libraries, *self._link_inputs().named_files()} - {str(self._extension.output)}
+        return tuple(sorted(paths))
 
-    def _file_states(self) -> dict[str, str]:
-        """The signatures of the inputs and the linkers. Libraries are too large to digest."""
-        linkers = [os.path.join(folder, "ld") for folder in self._context.environment.exec_path]
-        linkers += named_linkers(self.flags)
-        paths = [*self.inputs(), *filter(os.path.isfile, linkers)]
-        return {path: str(signature(path)) for path in paths}
+    def _link_inputs(self) -> LinkInputs:
+        return LinkInputs(self._context, self._compiler, self.flags, self._apple)
 
     async def link(
         self, engine: Engine, objects: Sequence[Blob], files: Mapping[str, Blob] | None = None
@@ -175,13 +167,19 @@ class Linker:
             {**inputs, **(files or {})},
             env=hostflags.keyed_variables(self._context.environment, "LIBRARY_PATH", "LD_RUN_PATH"),
             cwd=self._context.root,
-            facts=self._file_states(),
-            cacheable=untracked_flag(self.flags) is None,
+            facts={path: str(signature(path)) for path in self.inputs()},
             memory_mb=600,
             owner=self._extension.name,
             source=self._extension.output.name,
         )
-        return (await engine.run(step))[_OUTPUT]
+        tracked = self._link_inputs().tracked(step)
+        try:
+            return (await engine.run(tracked))[_OUTPUT]
+        except StepFailed:
+            if not (tracked.libraries and tracked.libraries.listing == "verbose"):
+                raise
+        # The errors are lost among all that --verbose prints, so get them once more without it.
+        return (await engine.run(replace(step, cacheable=False)))[_OUTPUT]
 
     async def combine(self, engine: Engine, units: Sequence[Compiled]) -> Blob:
         return await self.link(engine, [blob for unit in units for blob in unit.objects])

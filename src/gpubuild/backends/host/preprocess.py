@@ -9,7 +9,7 @@ from gpubuild.backends.context import Context
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.plan import TextFilter
 from gpubuild.engine import DEPFILE, SCRATCH, Blob, Engine, Program, Result, Step
-from gpubuild.engine.cache.headers import reads_at_assembly
+from gpubuild.engine.cache.unlisted import reads_at_assembly
 from gpubuild.engine.pytool import python_tool
 from gpubuild.machine.compiler import INCLUDE_VARIABLES, HostCompiler
 
@@ -40,11 +40,12 @@ def preprocess_step(
     text = f"{SCRATCH}/{TEXT}"
     labels = {"": str(context.root)} if real_paths else installed_labels(context, flags)
     maps = [f"-fmacro-prefix-map={folder}={label}" for folder, label in labels.items() if folder]
+    listing = (*DEPFILE_FLAGS, *hostflags.paths_as_spelled(compiler))
     step = Step(
         "preprocess",
-        ((compiler.program, *flags, *maps, *DEPFILE_FLAGS, "-E", source, "-o", text),),
+        ((compiler.program, *flags, *maps, *listing, "-E", source, "-o", text),),
         (TEXT,),
-        env=hostflags.keyed_variables(context.environment, *INCLUDE_VARIABLES),
+        env=hostflags.keyed_variables(compiler.environment, *INCLUDE_VARIABLES),
         cwd=context.root,
         reads=(source,),
         search_dirs=hostflags.search_dirs(flags, compiler),

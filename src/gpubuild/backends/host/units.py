@@ -74,22 +74,33 @@ class CommandUnit(Unit):
         tool: str = "compile",
         action: str = "-c",
         cacheable: bool = True,
+        untracked: str = "",
         env: dict[str, str] | None = None,
+        depfile_flags: Sequence[str] = (),
     ) -> None:
+        """`untracked` names an input that keeps the step from the cache.
+
+        `depfile_flags` go with the request for a depfile, and are no part of `command`.
+        """
         path = context.relative(source.path)
+        listing = (*DEPFILE_FLAGS, *depfile_flags)
+        if cacheable and (flag := untracked_flag(flags)):
+            untracked = f"the flag {flag}"
+        environment = context.environment.with_variables(dict(program.env))
         self.source = source
-        self.command = (program.path, *flags, action, path)
+        self.command = (*program.argv, *flags, action, path)
         self._step = Step(
             tool,
-            ((program, *flags, *DEPFILE_FLAGS, action, path, "-o", f"{SCRATCH}/{OBJECT}"),),
+            ((program, *flags, *listing, action, path, "-o", f"{SCRATCH}/{OBJECT}"),),
             (OBJECT,),
-            env=hostflags.keyed_variables(context.environment, *INCLUDE_VARIABLES) | (env or {}),
+            env=hostflags.keyed_variables(environment, *INCLUDE_VARIABLES) | (env or {}),
             cwd=context.root,
             reads=(path,),
             search_dirs=tuple(search_dirs),
             # Debug information names the folder.
             facts={"the folder": str(context.root)} if has_debug_info(flags) else {},
-            cacheable=cacheable and untracked_flag(flags) is None,
+            cacheable=cacheable and not untracked,
+            untracked=untracked,
             memory_mb=3000 if extension.binding == "torch" else 600,
             priority=60 if extension.binding == "torch" else 5,
             owner=extension.name,
@@ -192,7 +203,8 @@ def host_unit(
     flags = compiler.resolve_native(hostflags.host_flags(extension, source, compiler, context))
     searched = hostflags.search_dirs(flags, compiler)
     spelled = flags if "-x" in flags else (*flags, "-x", language)
-    direct = CommandUnit(context, extension, source, compiler.program, spelled, searched)
+    common = (context, extension, source, compiler.program, spelled, searched)
+    direct = CommandUnit(*common, depfile_flags=hostflags.paths_as_spelled(compiler))
     if language in _PREPROCESSED and not (untracked_flag(flags) or needs_source(flags)):
         return HostUnit(context, extension.name, compiler, flags, direct)
     return direct

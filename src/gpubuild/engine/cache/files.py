@@ -116,10 +116,13 @@ def any_touched_since(paths: Iterable[str], time_ns: int) -> bool:
 
 
 def _list_folder(folder: str) -> frozenset[str]:
+    """A dangling link is left out, since a compiler passes over it until its target appears."""
     try:
-        return frozenset([*os.listdir(folder), ".", ".."])
+        with os.scandir(folder) as entries:
+            names = [e.name for e in entries if not e.is_symlink() or os.path.exists(e.path)]
     except OSError:
         return _NO_ENTRIES
+    return frozenset([*names, ".", ".."])
 
 
 def _is_too_new(found: Signature) -> bool:
@@ -157,7 +160,6 @@ class Files:
         self._listings: dict[str, tuple[Signature | None, frozenset[str]]] = {}
         self._entry_digests: dict[str, str] = {}
         self._programs: dict[str, tuple[int, int, int] | None] = {}
-        self._link_targets: dict[tuple[str, ...], str] = {}
         self._normalized: dict[tuple[str, str], str] = {}
 
     def read(self, path: str) -> tuple[bytes, str]:
@@ -229,6 +231,11 @@ class Files:
         _, names = known
         return names
 
+    def is_listed(self, path: str) -> bool:
+        """Whether the listing of its folder has this path."""
+        folder, _, name = path.rpartition("/")
+        return name in self.listing(folder or ("/" if path.startswith("/") else "."))
+
     def entries_digest(self, folders: Sequence[str]) -> str:
         """Return a digest that changes when any of the folders gains or loses an entry."""
         digests = self._entry_digests
@@ -237,18 +244,6 @@ class Files:
                 names = "/".join(sorted(self.listing(folder)))
                 digests[folder] = digest_of(os.fsencode(names))
         return digest_of("".join([digests[folder] for folder in folders]).encode())
-
-    def link_targets(self, folders: tuple[str, ...]) -> str:
-        """Return the real path of each absolute folder that is reached by a symlink, one a line."""
-        if folders not in self._link_targets:
-            real_paths = {
-                os.path.normpath(folder): os.path.realpath(folder)
-                for folder in folders
-                if os.path.isabs(folder)
-            }
-            targets = [real for given, real in real_paths.items() if real != given]
-            self._link_targets[folders] = "\n".join(targets)
-        return self._link_targets[folders]
 
     def normalize_folder(self, root: str, folder: str) -> str:
         """Shorten "a/b/../c" to "a/c", unless a symlink makes those two different folders."""

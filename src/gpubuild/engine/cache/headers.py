@@ -11,73 +11,15 @@ from __future__ import annotations
 import functools
 import json
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpubuild.engine.cache.files import Files, under
 from gpubuild.engine.cache.spellings import SpellingTree
 from gpubuild.engine.cache.store import Store
-from gpubuild.engine.step import Blob, digest_of, fingerprint
-
-# Checking a set of more headers than this is slow enough that the outcome is kept in the store.
-_LARGE_SET = 500
-
-# __has_include(<optional>), __has_include_next("a.h") or __has_include(CONFIG_HEADER)
-_HAS_INCLUDE = re.compile(
-    rb"""
-    __has_include \w* \s* \( \s*
-    (?: [<"] (?P<header> [^>"\n]+ ) [>"]
-      | (?P<macro> \w+ )
-    )
-    """,
-    re.VERBOSE,
-)
-# <sys/types.h> or "config.h"
-_HEADER_NAME = re.compile(rb'[<"]([\w./+-]+)[>"]')
-_TIME_MACRO = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
-# asm(".incbin \"table.bin\"") or asm(".include \"macros.s\"")
-_ASSEMBLER_READ = re.compile(
-    rb"""
-      \.incbin \b
-    | \.include [ \t]* \\? "    # inside a C string, the quote is escaped
-    """,
-    re.VERBOSE,
-)
-# puts("http://a"); /* one */ // two
-_COMMENT_OR_STRING = re.compile(
-    rb"""
-      (?P<string> " (?: [^"\\\n] | \\. )* " )    # matched so that // in it starts no comment
-    | // [^\n]*
-    | /\* .*? \*/
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-
-
-def reads_at_assembly(text: bytes) -> bool:
-    """Whether `text` tells the assembler to read a file, which no depfile lists."""
-    return b".inc" in text and _ASSEMBLER_READ.search(text) is not None
-
-
-def is_volatile(text: bytes) -> bool:
-    """Whether `text` uses the time or an untracked file, so that its result must not be cached."""
-    if not (b"__DATE__" in text or b"__TIME" in text or reads_at_assembly(text)):
-        return False
-    without_comments = _COMMENT_OR_STRING.sub(rb"\g<string>", text)
-    return reads_at_assembly(without_comments) or _TIME_MACRO.search(without_comments) is not None
-
-
-def _has_include_names(text: bytes) -> list[str]:
-    """Return the headers that `text` tests for. No depfile lists one that was not found."""
-    tests = _HAS_INCLUDE.findall(text) if b"__has_include" in text else []
-    names = [header for header, _ in tests if header]
-    if any(macro for _, macro in tests):
-        # The macro's value is unknown, so take everything in the file that looks like a header.
-        names += _HEADER_NAME.findall(text)
-    return [os.fsdecode(name) for name in names]
-
+from gpubuild.engine.cache.unlisted import LARGE_SET, Scanner, Unlisted
+from gpubuild.engine.step import Blob, Step, digest_of, fingerprint
 
 # {folder: {file name: digest}}. A folder ends in a slash, or is "" for the working directory.
 DigestsByFolder = dict[str, dict[str, str]]
@@ -102,7 +44,7 @@ class HeaderSet:
     """Headers that a step read, with their digests. One blob in the store holds each set.
 
     `root` is the step's working directory, `digest` is that of the blob, and `tested_names` are
-    the headers that these ones ask about with `__has_include`.
+    names that were looked for without being read, as by `__has_include`.
     """
 
     def __init__(
@@ -111,7 +53,8 @@ class HeaderSet:
         self.root = root
         self.digest = digest
         self.folders = {folder.rstrip("/") or folder or "." for folder in by_folder}
-        self.is_large = sum(map(len, by_folder.values())) > _LARGE_SET
+        self.folders.update(os.path.dirname(name) for name in tested_names if name[0] == "/")
+        self.is_large = sum(map(len, by_folder.values())) > LARGE_SET
         self.edited: list[str] | None = None  # `Headers.edited` keeps its answer here
         self._by_folder = by_folder
         self._tested_names = tested_names
@@ -179,40 +122,38 @@ class Headers:
         self._store = store
         self._sets: dict[tuple[str, str], HeaderSet] = {}  # by root and blob digest
         self._absolute_digests: dict[tuple[HeaderSet, tuple[str, ...]], str] = {}
-        self._scans: dict[str, tuple[list[str], bool]] = {}
+        self._scanner = Scanner(files, store)
 
-    def _scan(self, path: str) -> tuple[list[str], bool]:
-        """Return the names that a file tests with `__has_include`, and whether it is volatile."""
-        if path not in self._scans:
-            text, _ = self._files.read(path)
-            self._scans[path] = _has_include_names(text), is_volatile(text)
-        return self._scans[path]
-
-    def record(self, root: str, paths: Sequence[str]) -> tuple[list[Blob], bool]:
+    def record(self, step: Step, paths: Sequence[str]) -> tuple[list[Blob], Unlisted]:
         """Store the two sets of the headers that a step read, and return their blobs.
 
-        The second value says whether the step's result may be cached. It may not if a header is
-        volatile or could not be read.
+        The second value is what the step depends on besides those. It is not cacheable if a header
+        is volatile or could not be read.
         """
-        absolute = [path for path in paths if path.startswith("/")]
-        relative = [path for path in paths if not path.startswith("/")]
+        root = str(step.cwd or "")
+
+        def digests(paths: Sequence[str]) -> list[dict[str, str]]:
+            absolute = [path for path in paths if path.startswith("/")]
+            relative = [path for path in paths if not path.startswith("/")]
+            return [
+                {path: self._files.digest(under(root, path)) for path in group}
+                for group in (absolute, relative)
+            ]
+
+        read = digests(paths)
+        unlisted = self._scanner.scan(step, read)
+        if not all(all(group.values()) for group in read):
+            unlisted = replace(unlisted, cacheable=False)
+        # The names go with the project's set, so that sources can still share the other one.
+        tested_names: tuple[list[str], ...] = ([], sorted(unlisted.tested_names))
         blobs = []
-        cacheable = True
-        for group in (absolute, relative):
+        for group, twins, tested in zip(read, digests(unlisted.twins), tested_names, strict=True):
             by_folder: DigestsByFolder = defaultdict(dict)
-            tested_names = set()
-            for path in group:
-                full_path = under(root, path)
-                tested, volatile = self._scan(full_path)
-                digest = self._files.digest(full_path)
+            for path, digest in (group | twins).items():
                 folder, name = _split(path)
                 by_folder[folder][name] = digest
-                tested_names.update(tested)
-                if volatile or not digest:
-                    cacheable = False
-            text = json.dumps([by_folder, sorted(tested_names)], sort_keys=True)
-            blobs.append(self._store.put(text.encode()))
-        return blobs, cacheable
+            blobs.append(self._store.put(json.dumps([by_folder, tested], sort_keys=True).encode()))
+        return blobs, unlisted
 
     def load(self, root: str, blobs: Iterable[Blob]) -> list[HeaderSet]:
         """Return the sets that `record` stored. Raises `LostBlob` if one has left the store."""

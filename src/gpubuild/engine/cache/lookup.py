@@ -9,8 +9,10 @@ An entry is a JSON object:
     log          what the tool printed
     headers      [digest, size] of each header set's blob (see headers.py)
     candidates   a digest of the files that the includes could have resolved to
+    libraries    the files that a link read or could have read (see libraries.py)
 
-The last two are present only for a step that writes a depfile.
+`headers` and `candidates` are present only for a step that lists its headers, and `libraries` only
+for a link.
 """
 
 from __future__ import annotations
@@ -19,8 +21,10 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from gpubuild.engine.cache import unlisted
 from gpubuild.engine.cache.files import Files, under
-from gpubuild.engine.cache.headers import Headers, HeaderSet, is_volatile
+from gpubuild.engine.cache.headers import Headers, HeaderSet
+from gpubuild.engine.cache.libraries import LibrarySnapshot, changed_library
 from gpubuild.engine.cache.store import LostBlob, Store
 from gpubuild.engine.step import Blob, Result, Step, fingerprint
 
@@ -48,6 +52,11 @@ class HeaderSnapshot:
     candidates_digest: str
     unread_candidates: set[str]  # if one of these is new, it may shadow a header that was read
     cacheable: bool
+    read: list[str]
+    untracked: str  # what keeps the step from the cache, if the user should be told
+
+
+Snapshot = HeaderSnapshot | LibrarySnapshot
 
 
 def _blobs(entry: _Entry, field: str) -> list[Blob]:
@@ -65,7 +74,7 @@ def _history_key(step: Step, topic: str) -> str:
 def _has_volatile_macro(step: Step) -> bool:
     """Whether an argument such as -DBUILT=__DATE__ makes the result differ from run to run."""
     arguments = {word for argv in step.commands for word in argv if isinstance(word, str)}
-    return any(is_volatile(os.fsencode(word)) for word in arguments if "=" in word)
+    return any(unlisted.is_volatile(os.fsencode(word)) for word in arguments if "=" in word)
 
 
 class StepCache:
@@ -75,6 +84,7 @@ class StepCache:
         self._store = store
         self._files = files
         self._headers = Headers(files, store)
+        self._snapshots: dict[str, Snapshot] = {}  # of the steps that ran, by key
 
     def added_or_removed_headers(self) -> list[str]:
         """Return the headers that appeared or vanished, where an include looks, in this build."""
@@ -86,7 +96,7 @@ class StepCache:
         arguments = [
             [word if isinstance(word, str) else "" for word in argv] for argv in step.commands
         ]
-        search_path = step.search_dirs and "\0".join(step.search_dirs)
+        search_path = step.search_dirs and (unlisted.VERSION, "\0".join(step.search_dirs))
         ingredients = {
             "the tool": " ".join(program.identity for program in step.programs),
             "the command": fingerprint(arguments, step.outputs, search_path),
@@ -95,10 +105,9 @@ class StepCache:
             **{path: self._files.digest(under(root, path)) for path in step.reads},
             **step.facts,
         }
-        if step.search_dirs and (targets := self._files.link_targets(step.search_dirs)):
-            # gcc's depfile gives a system header's real path. That file stays unchanged when the
-            # link is pointed elsewhere, so only the key can notice.
-            ingredients["where an include folder links to"] = targets
+        if step.libraries:
+            # Its entry names files by their full paths, which mean nothing to a copy elsewhere.
+            ingredients["the library path"] = fingerprint(root, step.libraries.folders)
         return Key(fingerprint("step", ingredients), ingredients)
 
     def _manifest(self, key: Key) -> list[_Entry]:
@@ -129,23 +138,36 @@ class StepCache:
                     return f"{edited[0]} changed"
             if entry["candidates"] != self._headers.candidates_digest(sets, step.search_dirs):
                 return "a header appeared or vanished where an include looks"
+        if step.libraries and (library := changed_library(step, entry["libraries"])):
+            return f"{library} changed"
         if not all(map(self._store.has, _blobs(entry, "outputs"))):
             return _LOST_ENTRY
         return None
 
     def dependencies(self, step: Step, key: Key) -> list[str]:
-        """Return the files that were read to make the result that `find` returns."""
+        """Return the files that were read to make the step's result, in this build or earlier."""
+        if snapshot := self._snapshots.get(key.digest):
+            return snapshot.read
         for entry in self._manifest(key):
-            if "headers" in entry and not self._miss_reason(step, entry):
+            if self._miss_reason(step, entry):
+                continue
+            if "libraries" in entry:
+                return list(entry["libraries"]["read"])
+            if "headers" in entry:
                 sets = self._header_sets(step, entry)
                 return [path for headers in sets for path in headers.digests()]
         return []
+
+    def untracked(self, step: Step, key: Key) -> str:
+        """Say which input kept a step that has run from the cache, if one did."""
+        snapshot = self._snapshots.get(key.digest)
+        return step.untracked or (snapshot.untracked if snapshot and step.cacheable else "")
 
     def snapshot_headers(self, step: Step, read: list[str]) -> HeaderSnapshot:
         """Record the files that a step has just read, and the others that it could have read."""
         root = str(step.cwd or "")
         search_dirs = step.search_dirs or ()
-        blobs, headers_cacheable = self._headers.record(root, read)
+        blobs, besides = self._headers.record(step, read)
         sets = self._headers.load(root, blobs)
         candidate_paths: set[str] = set()
         for candidates in self._headers.candidates(sets, search_dirs):
@@ -158,16 +180,18 @@ class StepCache:
             candidates_digest=self._headers.candidates_digest(sets, search_dirs),
             unread_candidates={under(root, path) for path in unread},
             cacheable=(
-                headers_cacheable
+                besides.cacheable
                 and not _has_volatile_macro(step)
                 and not self._headers.added_or_removed(sets)
             ),
+            read=[*read, *besides.twins],
+            untracked=besides.untracked,
         )
 
-    def save(
-        self, step: Step, key: Key, result: Result, snapshot: HeaderSnapshot | None = None
-    ) -> None:
+    def save(self, step: Step, key: Key, result: Result, snapshot: Snapshot | None = None) -> None:
         """Put a result at the front of the step's manifest, unless it must not be cached."""
+        if snapshot:
+            self._snapshots[key.digest] = snapshot
         if not step.cacheable or (snapshot and not snapshot.cacheable):
             return
         entry: _Entry = {
@@ -176,7 +200,9 @@ class StepCache:
         }
         manifest = [entry]
         # Without headers the key decides the result alone, so older entries are of no use.
-        if snapshot:
+        if isinstance(snapshot, LibrarySnapshot):
+            entry["libraries"] = snapshot.record
+        elif snapshot:
             entry["headers"] = [[blob.digest, blob.size] for blob in snapshot.header_sets]
             entry["candidates"] = snapshot.candidates_digest
             manifest += self._manifest(key)

@@ -150,7 +150,7 @@ def command(
             lists_inputs = for_cargo or bool(depfile)
             built = _build(session, file, optional=optional, with_dependencies=lists_inputs)
     if built:
-        read = [*built.dependencies, *built.plan.link_inputs]
+        read = list(dict.fromkeys([*built.dependencies, *built.plan.link_inputs, *built.linked]))
     else:
         read = [str(environment.cwd / source.path) for source in files]
     if depfile:

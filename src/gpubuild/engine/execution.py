@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpubuild.engine.cache.depfile import parse_depfile
 from gpubuild.engine.cache.files import Files, any_touched_since, under
-from gpubuild.engine.cache.lookup import HeaderSnapshot, Key, StepCache
+from gpubuild.engine.cache.libraries import snapshot_libraries
+from gpubuild.engine.cache.lookup import Key, Snapshot, StepCache
 from gpubuild.engine.cache.store import Store
 from gpubuild.engine.process import Cancellation, Outcome, collect_outputs, run_locally, write_input
 from gpubuild.engine.scratch import scratch_folder
@@ -30,7 +31,6 @@ class Execution:
     result: Result | None  # None if the step failed
     outcome: Outcome | None = None  # None if another process ran the step while this one waited
     why: str = ""  # the reason for the cache miss
-    read: list[str] = field(default_factory=list)  # the files that its depfile lists
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class LocalExecutor:
             used = {under(root, path) for path in (*read, *step.reads)}
             if not self.files.changed(used):
                 self.cache.save(step, key, result, snapshot)
-            return Execution(result, outcome, why, read)
+            return Execution(result, outcome, why)
 
     def _run_until_stable(
         self, step: Step, folder: Path, cancellation: Cancellation
-    ) -> tuple[Outcome, list[str], HeaderSnapshot | None]:
+    ) -> tuple[Outcome, list[str], Snapshot | None]:
         """Run the step, and run it again if a header may have changed before it was hashed.
 
         Which headers a step reads is known only after it has run, so some are first hashed then.
@@ -87,6 +87,8 @@ class LocalExecutor:
             already_hashed = self.files.known()
             started_ns = time.time_ns()
             outcome = run_locally(step, folder, cancellation, self.environment)
+            if step.libraries and not outcome.status:
+                return outcome, [], snapshot_libraries(step, folder, outcome.log, started_ns)
             if outcome.status or step.search_dirs is None:
                 return outcome, [], None
             read = _files_read(step, folder)

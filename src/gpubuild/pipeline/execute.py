@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -43,6 +43,7 @@ class Built:
     # Its sources, headers and response files, if the caller asked or if it is a kernel file.
     dependencies: tuple[str, ...]
     manifest: Manifest | None = None  # of a kernel file
+    linked: tuple[str, ...] = ()  # the files that its linker read, if the caller asked
 
 
 class _Edited(Exception):
@@ -183,7 +184,13 @@ def _spare_what_was_read(
     for build, data in zip(builds, contents, strict=True):
         output, *beside = outputs_of(build.plan.extension)
         at_risk += beside if holds(output.path, data) else [output, *beside]
-    spare_inputs(at_risk, (path for build in builds for path in _files_read(build, engine)))
+
+    def inputs() -> Iterator[str]:
+        for build in builds:
+            yield from _files_read(build, engine)
+            yield from engine.linked_files(build.plan.extension.name)
+
+    spare_inputs(at_risk, inputs())
 
 
 def _described(
@@ -196,4 +203,5 @@ def _described(
     manifest = None
     if plan.extension.is_kernel_file:
         manifest = checked_manifest(plan, build.compiled, output, engine.store)
-    return Built(plan, output.digest, dependencies, manifest)
+    linked = tuple(engine.linked_files(plan.extension.name))
+    return Built(plan, output.digest, dependencies, manifest, linked)

@@ -10,7 +10,7 @@ from gpubuild.backends.cuda import lto
 from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run
 from gpubuild.backends.cuda.flags import nvcc_options
 from gpubuild.backends.cuda.host_compiler import choose_host
-from gpubuild.backends.cuda.nvcc import NvccUnit
+from gpubuild.backends.cuda.nvcc import NvccUnit, require_one_word
 from gpubuild.backends.cuda.recipe import (
     Recipe,
     UnknownLayout,
@@ -24,6 +24,7 @@ from gpubuild.backends.cuda.targets import (
     gencode_options,
 )
 from gpubuild.backends.cuda.toolkit import CudaToolkit
+from gpubuild.backends.cuda.variables import untracked_variable
 from gpubuild.errors import UsageError
 from gpubuild.flags.host import needs_source, tidy
 from gpubuild.flags.nvcc import (
@@ -89,6 +90,7 @@ def make_setup(
     flags = (*extension.settings.device_flags, *source.flags)
     options = nvcc_options(context, extension, flags, default_compiler)
     compiler = choose_host(context, toolkit, options, default_compiler)
+    require_one_word(compiler)
     options = [option for option in options if option.name != "-ccbin"]
     targets, options = _with_targets(context, extension, source, toolkit, options)
     host_flags, untracked = values(options, "-Xcompiler"), untracked_option(options)
@@ -97,9 +99,10 @@ def make_setup(
     hidden = (*TEXT_OPTIONS, "-Xcompiler")
     refuse_hazard(shell_hazard(option for option in options if option.name not in hidden))
     recipe = None
+    needs_nvcc = needs_source(host_flags) or "-include" in host_flags
     if untracked:
         context.note(f"running plain nvcc, uncached, because of {untracked}")
-    elif not needs_source(host_flags) and "-include" not in host_flags:
+    elif not (needs_nvcc or untracked_variable(context.environment)):
         has_action = Option("-c") in options or Option("-dc") in options
         recipe = _recipe(context, toolkit, compiler, words if has_action else [*words, "-c"])
     return Setup(

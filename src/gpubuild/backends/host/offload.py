@@ -11,7 +11,7 @@ from gpubuild.backends.host.includes import Includes
 from gpubuild.backends.host.units import OBJECT, CommandUnit
 from gpubuild.backends.plan import Compiled
 from gpubuild.engine import Engine, Program, Step
-from gpubuild.engine.cache.headers import is_volatile
+from gpubuild.engine.cache.unlisted import is_volatile
 from gpubuild.engine.step import fingerprint
 from gpubuild.machine.compiler import HostCompiler
 from gpubuild.model import Extension, Source

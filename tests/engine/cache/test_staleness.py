@@ -23,7 +23,15 @@ PROBING = """
 #ifndef WRAPPED
 #define WRAPPED 0
 #endif
-#define TOTAL (VALUE + 7 * INNER + OPTIONAL + 31 * FLAG + 101 * WRAPPED)
+#include <linked.h>
+#define HAS(name) __has_include(name)
+#if HAS(<indirect.h>)
+#define INDIRECT 3
+#else
+#define INDIRECT 0
+#endif
+#define MORE (211 * LINKED + 503 * INDIRECT + 1009 * RESPONSE)
+#define TOTAL (VALUE + 7 * INNER + OPTIONAL + 31 * FLAG + 101 * WRAPPED + MORE)
 """
 
 
@@ -41,11 +49,20 @@ class RandomProject:
         work.write("include/value.h", "#define VALUE 1\n")
         for number in range(3):
             work.write(f"env{number}/deep/inner.h", f"#define INNER {number}\n")
+            work.write(f"v{number}/h.h", f"#define LINKED {number}\n")
+            work.write(f"v{number}/g.c", f"int from_library(void) {{ return {number}; }}\n")
+            work.run("cc", "-fPIC", "-c", f"v{number}/g.c", "-o", f"v{number}/g.o")
         for name in self.sources:
             self.source(name)
-        self.variable()
+        for folder in ("system", "early", "late"):
+            (work.root / folder).mkdir()
+        work.write("late/libscript.so", "INPUT(-lpart)\n")
+        self.kinds_of_link = [self.library, self.shadowing_library, self.member, self.link_response]
+        for prepare in (self.variable, self.retarget, self.response, *self.kinds_of_link):
+            prepare()
         self.edits = [self.source, self.header, self.shadow, self.shadow, self.probed, self.flag]
         self.edits += [self.variable, self.compiler, self.disguised]
+        self.edits += [self.retarget, self.dangling, self.response, *self.kinds_of_link]
         self.edits += [self.architecture] if cuda else []
 
     def number(self):
@@ -92,12 +109,51 @@ class RandomProject:
         path.write_text(f"#define VALUE {(int(path.read_text().split()[-1]) + 1) % 3}\n")
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
+    def link(self, name, target):
+        (self.work.root / name).unlink(missing_ok=True)
+        (self.work.root / name).symlink_to(target)
+
+    def retarget(self):
+        self.link("system/linked.h", f"../v{self.number()}/h.h")
+
+    def dangling(self):
+        self.link("include/indirect.h", "../target.h")
+        self.toggle("target.h", "")
+
+    def response(self):
+        self.work.write("compile.rsp", f"-DRESPONSE={self.number()}\n")
+
+    def archive(self, name):
+        """Write a plain archive, or a thin one that refers to member.o."""
+        (self.work.root / name).unlink(missing_ok=True)
+        self.member()
+        self.work.run("ar", self.chance.choice(["rcs", "rcsT"]), name, "member.o")
+
+    def member(self):
+        shutil.copy(self.work.root / f"v{self.number()}/g.o", self.work.root / "member.o")
+
+    def library(self):
+        self.archive("late/libpart.a")
+
+    def shadowing_library(self):
+        path = self.work.root / "early/libpart.a"
+        path.unlink() if path.exists() else self.archive("early/libpart.a")
+
+    def link_response(self):
+        library = self.chance.choice(["-lpart", "-lscript", "late/libpart.a"])
+        self.work.write("link.rsp", f"-u from_library -Learly -L late {library}\n")
+
     def architecture(self):
         self.arch = self.chance.choice(["8.0", "9.0", "8.0;9.0+PTX"])
 
     def build(self, **options):
         settings = Settings(
-            include_dirs=("first", "include"), macros=self.macros, host_flags=(self.optimise,)
+            include_dirs=("first", "include"),
+            system_include_dirs=("system",),
+            macros=self.macros,
+            host_flags=(self.optimise, "@compile.rsp"),
+            device_flags=("--options-file", "compile.rsp"),
+            link_flags=("-Wl,@link.rsp",),
         )
         return Build(self.work, self.sources, settings, arch=self.arch, **options).bytes
 
@@ -105,20 +161,22 @@ class RandomProject:
 @pytest.mark.parametrize(
     ("seed", "cuda", "rounds"),
     [
-        (1, False, 4),
-        *(pytest.param(seed, False, 6, marks=pytest.mark.slow) for seed in (2, 3)),
-        pytest.param(5, True, 2, marks=pytest.mark.slow),
+        (1, False, 3),
+        *(pytest.param(seed, False, 4, marks=pytest.mark.slow) for seed in (2, 3)),
+        pytest.param(5, True, 1, marks=pytest.mark.slow),
     ],
 )
 def test_random_edits(work, monkeypatch, seed, cuda, rounds):
     project = RandomProject(work, monkeypatch, seed, cuda)
     results = {project.build()}
-    for step, edit in enumerate(project.chance.sample(project.edits * rounds, 9 * rounds)):
+    edits = project.edits * rounds
+    project.chance.shuffle(edits)
+    for step, edit in enumerate(edits):
         edit()
         incremental = project.build()
         assert incremental == project.build(no_cache=True), f"edit {step}: {edit.__name__}"
         results.add(incremental)
-    assert len(results) > 2 * rounds, "too few edits changed the result to prove anything"
+    assert len(results) > 4 * rounds, "too few edits changed the result to prove anything"
 
 
 def test_a_cuh_edit_and_a_new_arch_rebuild_and_say_why(work):
@@ -197,8 +255,8 @@ def test_headers_that_include_each_other_by_their_parent_stay_cheap(work, monkey
         work.write(f"include/{'ab'[number % 2]}/h{number}.h", following)
     work.write("a.cpp", "#include <a/h0.h>\n")
     Build(work, ["a.cpp"])
-    listed, listdir = [], os.listdir
-    monkeypatch.setattr(os, "listdir", lambda folder: listed.append(folder) or listdir(folder))
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
     assert Build(work, ["a.cpp"]).ran == []
     assert 0 < len(listed) < 600
 

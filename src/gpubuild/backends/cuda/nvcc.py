@@ -33,14 +33,15 @@ def nvcc_program(context: Context, toolkit: CudaToolkit, compiler: HostCompiler)
     return Program(toolkit.nvcc, identity, compiler.program.env)
 
 
-def require_one_word(compiler: HostCompiler) -> None:
-    """Raise if the host compiler is started by several words, since -ccbin takes only a path."""
+def path_for_nvcc(compiler: HostCompiler) -> str:
+    """The value of -ccbin, which has no room for the words that a wrapper needs."""
     if compiler.program.arguments:
         words = " ".join(compiler.program.argv)
         raise ToolchainError(
             f"nvcc cannot start a host compiler of several words: {words}",
-            "set NVCC_CCBIN to the compiler itself, or to a script that runs those words",
+            "put those words in a script, and name that in their place",
         )
+    return compiler.program.path
 
 
 def as_path_options(*paths: object) -> list[Option]:
@@ -70,7 +71,7 @@ class NvccUnit(Unit):
         self._cacheable = cacheable
         self._action = action
         own = [Option("-Xcompiler", flag) for flag in without_depfile_flags(compiler.flags)]
-        self._options = [Option("-ccbin", compiler.program.path), *own, *options]
+        self._options = [Option("-ccbin", path_for_nvcc(compiler)), *own, *options]
         self._flags = [*spell(self._options), *(["-x", "cu"] if source.compile_as else [])]
         self.command = (toolkit.nvcc, *self._flags, action, context.relative(source.path))
 

@@ -113,8 +113,8 @@ def _spellings(path: str, folders: Iterable[str]) -> Iterator[str]:
         yield from (stem + other for other in _LIBRARY_ENDINGS)
     # A name may hold a folder, as in INPUT(sub/libfoo.a).
     below = [path[len(folder) + 1 :] for folder in folders if path.startswith(f"{folder}/")]
-    if below:
-        yield min(below, key=len)
+    if below and ".." not in (shortest := min(below, key=len)):
+        yield shortest
 
 
 def _signatures(

@@ -80,7 +80,7 @@ def _missing_libraries(plan: Plan) -> Iterator[str]:
             continue  # the link's own error will call for its mend
         # The linker has folders of its own, so it has the last word.
         with scratch_folder() as scratch:
-            argv = [compiler.program.path, "-shared", *raw, f"-l{name}", "-o", f"{scratch}/probe"]
+            argv = [*compiler.program.argv, "-shared", *raw, f"-l{name}", "-o", f"{scratch}/probe"]
             said = ask(argv, plan.context.environment, root).stderr
         # GNU ld says "cannot find -lfoo: No such file", and lld "unable to find library -lfoo".
         if re.search(rf"(cannot find|unable to find library) -l{re.escape(name)}(?![\w.+-])", said):

@@ -13,6 +13,7 @@ from gpubuild.backends.cuda import device_file, lto
 from gpubuild.backends.cuda.device_link import device_link_step
 from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
 from gpubuild.backends.cuda.flags import is_relocatable
+from gpubuild.backends.cuda.nvcc import path_for_nvcc
 from gpubuild.backends.cuda.setup import Setup, make_setup
 from gpubuild.backends.cuda.split import SplitUnit
 from gpubuild.backends.cuda.targets import VARIABLES, CudaTargetChooser
@@ -59,7 +60,7 @@ class CudaBackend(Backend):
         self, machine: Machine, torch: Torch | None, compiler: HostCompiler | None = None
     ) -> CudaToolkit:
         """nvcc answers no question without a host compiler. By default it is the one in CXX."""
-        host = (compiler or machine.host()).program.path
+        host = path_for_nvcc(compiler or machine.host())
         return machine.once((self.name, torch), lambda: choose_toolkit(machine, torch, host))
 
     def default_targets(self, context: Context, torch: Torch | None) -> Targets:

@@ -10,7 +10,7 @@ from gpubuild.backends.cuda import lto
 from gpubuild.backends.cuda.dryrun import NvccRefused, dry_run
 from gpubuild.backends.cuda.flags import nvcc_options
 from gpubuild.backends.cuda.host_compiler import choose_host
-from gpubuild.backends.cuda.nvcc import NvccUnit, require_one_word
+from gpubuild.backends.cuda.nvcc import NvccUnit, path_for_nvcc
 from gpubuild.backends.cuda.recipe import (
     Recipe,
     UnknownLayout,
@@ -90,7 +90,6 @@ def make_setup(
     flags = (*extension.settings.device_flags, *source.flags)
     options = nvcc_options(context, extension, flags, default_compiler)
     compiler = choose_host(context, toolkit, options, default_compiler)
-    require_one_word(compiler)
     options = [option for option in options if option.name != "-ccbin"]
     targets, options = _with_targets(context, extension, source, toolkit, options)
     host_flags, untracked = values(options, "-Xcompiler"), untracked_option(options)
@@ -174,7 +173,7 @@ def _recipe(
 
     def ask_nvcc() -> Recipe | UnknownLayout:
         try:
-            listing = dry_run(toolkit.nvcc, compiler.program.path, words, context.environment)
+            listing = dry_run(toolkit.nvcc, path_for_nvcc(compiler), words, context.environment)
             return read_recipe(listing, context.machine.store)
         except NvccRefused as refusal:
             raise UsageError(str(refusal), "correct the nvcc flags") from None

@@ -231,11 +231,6 @@ class Files:
         _, names = known
         return names
 
-    def is_listed(self, path: str) -> bool:
-        """Whether the listing of its folder has this path."""
-        folder, _, name = path.rpartition("/")
-        return name in self.listing(folder or ("/" if path.startswith("/") else "."))
-
     def entries_digest(self, folders: Sequence[str]) -> str:
         """Return a digest that changes when any of the folders gains or loses an entry."""
         digests = self._entry_digests

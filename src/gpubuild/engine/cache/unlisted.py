@@ -99,6 +99,11 @@ class _Text:
         """The name of each macro, and its directive without the `#`."""
         return [(match[1], match[0]) for match in _DEFINED.finditer(self._data)]
 
+    @functools.cached_property
+    def named_in_macros(self) -> set[str]:
+        lines = (_one_line(b"#" + directive) for _, directive in self.definitions)
+        return {match[1] for match in map(_NAME_IN_MACRO.match, lines) if match}
+
     def mentions(self, word: str) -> list[str]:
         if word not in self._mentions:
             spelled = os.fsencode(word)
@@ -173,7 +178,7 @@ class Scanner:
         self._store = store
         self._text = functools.cache(lambda path: _Text(files.read(path)[0]))
         self._likeness = functools.cache(_likeness)
-        self._existing = functools.cache(self._find_existing)
+        self._listings = functools.cache(self._list)
 
     def scan(self, step: Step, digests: Sequence[Mapping[str, str]]) -> Unlisted:
         """Scan the files that `step` read, which come in groups of digests by path."""
@@ -197,7 +202,7 @@ class Scanner:
     def _scan(self, step: Step, groups: Sequence[_Group], digests: set[str]) -> Unlisted:
         words = [word for argv in step.commands for word in argv if isinstance(word, str)]
         given = _macro_arguments(words)
-        # A macro from the command may be included anywhere, and so from beside any header.
+        # The headers that the command names, by -include or as a macro's value.
         forced = {name for flag, name in itertools.pairwise(words) if flag == "-include"}
         named = forced | {match[1] for match in map(_NAME_IN_MACRO.match, given) if match}
 
@@ -223,17 +228,29 @@ class Scanner:
             beside = {os.path.dirname(path) for path in step.reads}
             beside |= {os.path.dirname(p) for group in small for p in group.paths if p[0] != "/"}
             folders = (".", *sorted(beside), *(step.search_dirs or ()))
-            for name in sorted(precompiled):
-                if found := self._existing(str(step.cwd or ""), folders, name):
-                    return Unlisted([], set(), False, f"the precompiled header {found[0]}")
+            if found := self._existing(str(step.cwd or ""), folders, precompiled):
+                return Unlisted([], set(), False, f"the precompiled header {min(found)}")
             tested |= precompiled
         twins = self._twins(step, groups, named, digests)
         return Unlisted(twins, tested, not any(group.is_volatile() for group in groups), "")
 
-    def _find_existing(self, root: str, folders: tuple[str, ...], name: str) -> list[str]:
-        """Return the path of `name` in each of the folders that has it."""
-        paths = dict.fromkeys(name if folder == "." else under(folder, name) for folder in folders)
-        return [path for path in paths if self._files.is_listed(under(root, path))]
+    def _list(
+        self, root: str, folders: tuple[str, ...], below: str
+    ) -> list[tuple[str, frozenset[str]]]:
+        """Return the path and the entries of the subfolder `below`, wherever it exists."""
+        prefixes = {below if each in ("", ".") else under(each, below) for each in folders}
+        listings = ((each, self._files.listing(under(root, each) or ".")) for each in prefixes)
+        return sorted(listing for listing in listings if listing[1])
+
+    def _existing(self, root: str, folders: tuple[str, ...], names: Iterable[str]) -> set[str]:
+        """Return the paths that these names have in any of the folders."""
+        paths = set()
+        for name in names:
+            cut = name.rfind("/") + 1
+            for prefix, entries in self._listings(root, folders, name[:cut]):
+                if name[cut:] in entries:
+                    paths.add(prefix + name[cut:])
+        return paths
 
     def _twins(
         self, step: Step, groups: Sequence[_Group], named: set[str], digests: set[str]
@@ -244,14 +261,12 @@ class Scanner:
         """
         root, searched = str(step.cwd or ""), (".", *(step.search_dirs or ()))
 
-        def reached(includer: str, names: Iterable[str]) -> set[str]:
-            beside = (os.path.dirname(includer),)
-            return {
-                path
-                for name in names
-                for folders in (beside, searched)
-                for path in self._existing(root, folders, name)
-            }
+        def reached(names_by_folder: Mapping[str, set[str]]) -> set[str]:
+            """The files that the includes in each folder's files could mean."""
+            paths = self._existing(root, searched, set().union(*names_by_folder.values()))
+            for folder, names in names_by_folder.items():
+                paths |= self._existing(root, (folder,), names)
+            return paths
 
         def twins_among(paths: set[str]) -> list[str]:
             read = [path for group in groups for path in group.paths]
@@ -269,16 +284,16 @@ class Scanner:
             )
 
         def of_group(group: _Group) -> list[str]:
-            paths: set[str] = set()
+            names: dict[str, set[str]] = defaultdict(set)
             for path, text in zip(group.paths, group.texts, strict=True):
-                paths |= reached(path, text.included)
+                folder = os.path.dirname(path)
+                names[folder] |= text.included
                 if not path.startswith("/"):
-                    lines = (_one_line(b"#" + each) for _, each in text.definitions)
-                    paths |= reached(path, (m[1] for m in map(_NAME_IN_MACRO.match, lines) if m))
-            return twins_among(paths)
+                    names[folder] |= text.named_in_macros
+            return twins_among(reached(names))
 
         question = f"twins {fingerprint(searched)}"
-        found = twins_among({path for source in step.reads for path in reached(source, named)})
+        found = twins_among(reached({os.path.dirname(source): named for source in step.reads}))
         for group in groups:
             found += group.answer(question, functools.partial(of_group, group))
         return found

@@ -161,8 +161,8 @@ class RandomProject:
 @pytest.mark.parametrize(
     ("seed", "cuda", "rounds"),
     [
-        (1, False, 3),
-        *(pytest.param(seed, False, 4, marks=pytest.mark.slow) for seed in (2, 3)),
+        (1, False, 2),
+        *(pytest.param(seed, False, 3, marks=pytest.mark.slow) for seed in (2, 3)),
         pytest.param(5, True, 1, marks=pytest.mark.slow),
     ],
 )

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from gpubuild.backends.host.libraries import is_linkable
 from gpubuild.backends.plan import Plan
-from gpubuild.engine.scratch import scratch_folder
 from gpubuild.backends.registry import open_backend
+from gpubuild.engine.scratch import scratch_folder
 from gpubuild.errors import GpubuildError, ToolchainError, UsageError
 from gpubuild.flags.host import option_values
 from gpubuild.machine.command import ask

@@ -21,8 +21,8 @@ from gpubuild.report.relay import relay
 from gpubuild.torch import _gpu_questions
 from gpubuild.torch._arch_variables import backend_of, separate_scripts_list
 from gpubuild.torch._file_list import forget_absolute_paths, within
-from gpubuild.torch._named_gpus import arch_option_for_torch, refuse_unknown_properties
 from gpubuild.torch._in_place import prepare_packages
+from gpubuild.torch._named_gpus import arch_option_for_torch, refuse_unknown_properties
 from gpubuild.torch._original import original_module, set_by_script
 from gpubuild.torch._paths import installed_torch, script_environment
 from gpubuild.torch._translate import read_script, translate

@@ -16,6 +16,7 @@ from typing import Any
 
 from gpubuild.engine.cache.depfile import parse_depfile
 from gpubuild.engine.cache.files import any_touched_since, signature, under
+from gpubuild.engine.messages import LEFT_OUT
 from gpubuild.engine.step import DEPFILE, LinkListing, Step
 
 _LIBRARY_ENDINGS = (".so", ".a", ".dylib", ".tbd")
@@ -92,6 +93,8 @@ def with_thin_members(paths: Iterable[str]) -> list[str]:
 def _listed(listing: LinkListing, root: str, folder: Path, log: str) -> list[str]:
     """Return the paths in the linker's account of what it read, as it spelled them."""
     if listing == "verbose":
+        if LEFT_OUT in log:
+            return []  # the part that was left out may name a library
         return [library or script for library, script in _OPENED.findall(log)]
     depfile = folder / DEPFILE
     text = os.fsdecode(depfile.read_bytes()) if depfile.exists() else ""

@@ -36,6 +36,7 @@ def shared_library(work, path, source="int part(void) { return 7; }", *flags):
     work.run("gcc", "-shared", "-fPIC", soname, f"{path}.c", "-o", path, *flags)
 
 
+@pytest.mark.follows("If another module supplies them at run time")
 def test_a_module_with_an_undefined_function_is_refused(work):
     work.write("m.cpp", INIT + 'int part(int);\nextern "C" int answer() { return part(1); }\n')
     work.write("part.cpp", "int part(long) { return 7; }\n")
@@ -84,6 +85,7 @@ def test_a_library_outside_the_loaders_path_gets_an_rpath(work):
     assert len(ran(work.build(*linked), "link")) == 1
 
 
+@pytest.mark.follows("put it beside the module")
 def test_a_library_in_an_installers_temporary_folder_needs_an_rpath_of_its_own(work):
     work.root /= "pip-install-k2x_9f1a/project"
     work.write("m.cpp", CALLS_PART)
@@ -118,6 +120,7 @@ def test_a_libstdcxx_older_than_the_compilers_is_the_cause(work):
 
 
 @pytest.mark.toolchains
+@pytest.mark.follows("update that libstdc++")
 def test_the_advice_for_condas_old_libstdcxx_works(work):
     conda = ("-q", "-y", "-p", work.root / "conda")
     work.run("micromamba", "create", *conda, "-c", "conda-forge", "python=3.11", "libstdcxx-ng<12")
@@ -202,3 +205,13 @@ def test_a_scripts_module_is_mended_and_loads(work, source, arguments, mend):
     work.run(sys.executable, "setup.py", "build_ext", "--inplace")
     assert mends(work) == [mend]
     assert work.python("import torch, ctypes; print(ctypes.CDLL('./m.so').answer())") == "0"
+
+
+def test_a_stub_that_conda_installed_is_linked_and_stays_out_of_the_rpath(work):
+    work.write("m.cpp", CALLS_PART.replace("part", "nvmlInit_v2"))
+    stubs = work.root / "conda/targets/x86_64-linux/lib/stubs"
+    shared_library(work, f"{stubs}/libnvidia-ml.so.1", "int nvmlInit_v2(void) { return 0; }")
+    (stubs / "libnvidia-ml.so.1").rename(stubs / "libnvidia-ml.so")
+    work.gpubuild(*BUILD, "-l", "nvidia-ml", env={"CONDA_PREFIX": work.root / "conda"})
+    linkage = Elf((work.root / "m.so").read_bytes()).linkage()
+    assert "libnvidia-ml.so.1" in linkage.needed and not linkage.rpath + linkage.runpath

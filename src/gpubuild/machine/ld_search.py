@@ -170,7 +170,10 @@ class Loader:
     def providers(self, closure: Closure) -> list[str]:
         """The files in which the loader looks for symbols."""
         executable, python = self.python
-        always = [self._search(name, executable, python, []) for name in _IN_EVERY_PYTHON if python]
+        always: list[str | None] = []
+        if python:
+            names = dict.fromkeys([*_IN_EVERY_PYTHON, *python.needed])
+            always = [self._search(name, executable, python, []) for name in names]
         return list(filter(None, [*always, *closure.found.values(), *closure.global_scope]))
 
     def unresolved(self, needed: set[bytes], closure: Closure) -> list[bytes]:

@@ -68,7 +68,6 @@ _HEADER_FIXES = {
     r"Python\.h": "install Python's headers: apt install python3-dev",
     r"THC?/": "torch removed its TH and THC headers in 1.11: include ATen/cuda/CUDAContext.h,"
     " ATen/cuda/Atomic.cuh or c10/cuda/CUDAException.h instead",
-    r"numpy/": "pip install numpy, and add numpy.get_include() to the include folders",
     r"omp\.h": "install OpenMP's headers: apt install libomp-dev, or brew install libomp",
     r"(?:cutlass|cute|glm|Eigen)/": "projects usually keep this library in a submodule: run"
     " git submodule update --init --recursive, and check the include folders",
@@ -135,6 +134,18 @@ def _cuda_part(name: str) -> CudaPart | None:
     return next((part for part in CUDA_PARTS if re.match(part.pattern, name)), None)
 
 
+def _without_cuda_source_fix(wording: Wording) -> str:
+    return f"it is CUDA's, and this extension has no CUDA source: {wording.cuda_toolkit()}"
+
+
+def _numpy_fix(header: str, wording: Wording) -> str | None:
+    if wording.extension.front_door == "table" and not wording.is_torchs_interface:
+        return 'add `include-packages = ["numpy"]` to its table'
+    has_numpy_1 = any(Path(site, "numpy/core/include").is_dir() for site in wording.package_folders)
+    package = "numpy/core" if has_numpy_1 else "numpy/_core"
+    return _wheel_fix("numpy", package, f"include/{header}", wording)
+
+
 def _cuda_fix(name: str, file: str, release: str | None, wording: Wording | None) -> str | None:
     """Say how to get a header or library of NVIDIA's, if it is one. A wheel has it as `file`."""
     part, beside = _cuda_part(name), _BESIDE_CUDA.match(name)
@@ -143,7 +154,7 @@ def _cuda_fix(name: str, file: str, release: str | None, wording: Wording | None
     if release is None:
         if wording is None or wording.backend != "cpu":
             return None
-        return f"it is CUDA's, and this extension has no CUDA source: {wording.cuda_toolkit()}"
+        return _without_cuda_source_fix(wording)
     major = _numbers(release)[0]
     if beside:
         package = beside[0].lower()
@@ -190,6 +201,7 @@ def header_fix(
             return fix
     return (
         (wording and _binding_fix(header, wording))
+        or (wording and header.startswith("numpy/") and _numpy_fix(header, wording))
         or _cuda_fix(header, f"include/{header}", cuda_release, wording)
         or "add the folder that holds it to the include folders; if it is in a submodule,"
         " run git submodule update --init --recursive"
@@ -206,12 +218,9 @@ def _static_library_fix(name: str, part: CudaPart, release: str, wording: Wordin
 
 def library_fix(name: str, cuda_release: str | None = None, wording: Wording | None = None) -> str:
     """Say how to get a library, given as for `-l`: "cublas" and not "libcublas.so"."""
-    if name == "cuda":
-        return (
-            "that is the driver's library. Link a stub of it: conda install -c conda-forge"
-            " cuda-driver-dev, or add the lib64/stubs of a full toolkit to the library folders"
-        )
-    if name == "nvToolsExt" and cuda_release:
+    if name == "cuda" and wording and wording.backend == "cpu":
+        return _without_cuda_source_fix(wording)  # a stub is made from the toolkit's cuda.h
+    if name in HEADER_ONLY_LIBRARIES:
         return "NVTX 3 is only headers, so take `nvToolsExt` out of the libraries"
     part = _cuda_part(name)
     if "_static" in name and part and part.extra != "cudart" and cuda_release and wording:

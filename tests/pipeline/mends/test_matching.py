@@ -58,5 +58,9 @@ def test_one_failure_calls_for_all_its_mends_once():
     assert names(log) == ["include <float.h>", "AT_CHECK"]
 
 
+def test_thc_names_are_supplied_without_their_header_too():
+    assert names('a.cu(9): error: identifier "THCCeilDiv" is undefined') == ["THC's names"]
+
+
 def test_a_name_identifies_its_mend():
     assert len({mend.name for mend in SOURCE_MENDS}) == len(SOURCE_MENDS)

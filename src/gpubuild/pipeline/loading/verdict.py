@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from gpubuild.backends.host.libraries import is_linkable
 from gpubuild.backends.plan import Plan
+from gpubuild.backends.registry import open_backend
 from gpubuild.errors import BuildError
 from gpubuild.machine.demangle import listed_symbols
 from gpubuild.narrowing.linkcheck import OF_TORCH
+from gpubuild.pipeline.advice import wording_for
 from gpubuild.pipeline.loading import suppliers
 from gpubuild.pipeline.loading.faults import LoadFaults
 from gpubuild.pipeline.loading.known_libraries import library_of
@@ -28,8 +31,12 @@ def _version_error(plan: Plan, version: str, library: str) -> BuildError:
 def _symbol_error(plan: Plan, symbols: Sequence[str]) -> BuildError:
     listed = listed_symbols(symbols, plan.context.environment)
     cause = f"it uses what none of its sources and libraries defines:{listed}"
-    if library := next(filter(None, map(library_of, symbols)), None):
-        return BuildError(cause, f"link lib{library}; to get it, {library_fix(library)}")
+    owners = (name for name in map(library_of, symbols) if name)
+    folders = plan.extension.settings.library_dirs
+    if library := next((name for name in owners if not is_linkable(name, folders, plan)), None):
+        release = open_backend(plan.backend).toolkit_facts(plan).cuda_release
+        how = library_fix(library, release, wording_for(plan))
+        return BuildError(cause, f"lib{library} has that, and was not found: {how}")
     if all(OF_TORCH.match(symbol.encode()) for symbol in symbols):
         torch = plan.context.machine.torch
         which = f"torch {torch.version}" if torch else "torch"
@@ -42,7 +49,7 @@ def _symbol_error(plan: Plan, symbols: Sequence[str]) -> BuildError:
         cause,
         "add the source or library that defines them, or make the definition match the"
         " declaration. If another module supplies them at run time, add the link flag"
-        f" {suppliers.ALLOW_UNDEFINED}",
+        f" {suppliers.ALLOW_UNDEFINED} (for a setup.py, in LDFLAGS)",
     )
 
 

@@ -187,6 +187,15 @@ SOURCE_MENDS = (
         undeclared=r"<THC/THC(?:General)?\.h>",
     ),
     SourceMend(
+        "THC's names",
+        ("-include", f"{HEADERS}/thc/THC/THC.h"),
+        done="THCudaCheck, THCCeilDiv and their kin, which torch removed, were supplied",
+        edit="replace THCudaCheck with C10_CUDA_CHECK from c10/cuda/CUDAException.h, and"
+        " THCCeilDiv with at::ceil_div from ATen/ceil_div.h",
+        undeclared="THCudaCheck(?:Warn)?|THAssert|THCCeilDiv|THCRoundUp",
+        configured_by=rf"{_CCCL_MACROS}|NDEBUG|(?:TORCH|AT|C10)_\w+",
+    ),
+    SourceMend(
         "NVTX 2",
         (f"-I{HEADERS}/nvtx",),
         done="nvToolsExt.h was taken from nvtx3/, where CUDA has moved it",

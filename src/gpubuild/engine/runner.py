@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from gpubuild.engine.cache.files import Files
+from gpubuild.engine.cache.files import Files, under
 from gpubuild.engine.cache.lookup import Key, StepCache
 from gpubuild.engine.cache.store import LostBlob, Store
 from gpubuild.engine.execution import LocalExecutor
@@ -97,7 +97,9 @@ class Engine:
 
     def linked_files(self, owner: str) -> list[str]:
         """The libraries, objects and scripts that the linker says it read for `owner`."""
-        return self.dependencies(self._links[owner]) if owner in self._links else []
+        if not (step := self._links.get(owner)):
+            return []
+        return [under(str(step.cwd or ""), path) for path in self.dependencies(step)]
 
     async def run(self, step: Step) -> Result:
         for path in step.executables:

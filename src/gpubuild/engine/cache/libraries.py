@@ -62,11 +62,11 @@ def _head(path: str, size: int) -> bytes:
         return b""
 
 
-def _thin_members(path: str) -> list[str]:
+def _thin_members(root: str, path: str) -> list[str]:
     """Return the files that a thin archive names in place of holding them."""
-    if _head(path, len(_THIN_ARCHIVE)) != _THIN_ARCHIVE:
+    if _head(under(root, path), len(_THIN_ARCHIVE)) != _THIN_ARCHIVE:
         return []
-    data, position = Path(path).read_bytes(), len(_THIN_ARCHIVE)
+    data, position = Path(root, path).read_bytes(), len(_THIN_ARCHIVE)
     # The table of symbols comes first, if there is one, and then that of names, which is called //.
     while data[position : position + 1] == b"/":
         header = data[position : position + _MEMBER_HEADER_BYTES]
@@ -79,12 +79,12 @@ def _thin_members(path: str) -> list[str]:
     return []
 
 
-def with_thin_members(paths: Iterable[str]) -> list[str]:
+def _with_thin_members(root: str, paths: Iterable[str]) -> list[str]:
     """Return `paths`, and the members of the thin archives among them. No linker lists all."""
     found = dict.fromkeys(paths)
     pending = list(found)
     while pending:
-        members = [each for each in _thin_members(pending.pop()) if each not in found]
+        members = [each for each in _thin_members(root, pending.pop()) if each not in found]
         found.update(dict.fromkeys(members))
         pending += members
     return list(found)
@@ -124,11 +124,11 @@ def _signatures(
     root: str, read: Iterable[str], folders: Iterable[str], names: list[str]
 ) -> dict[str, str]:
     """Return the signature of each file in `read`, and of each that a search for `names` meets."""
-    existing = filter(os.path.isdir, (under(root, folder) for folder in folders))
-    paths = [f"{folder}/{name}" for folder in existing for name in names]
+    existing = [folder for folder in folders if os.path.isdir(under(root, folder))]
+    paths = [f"{folder}/{name}".removeprefix("./") for folder in existing for name in names]
     # Nearly all are missing, and `access` is the quickest to say so.
-    candidates = [path for path in paths if os.access(path, os.F_OK)]
-    return {path: str(signature(path)) for path in (*read, *candidates)}
+    candidates = [path for path in paths if os.access(under(root, path), os.F_OK)]
+    return {path: str(signature(under(root, path))) for path in (*read, *candidates)}
 
 
 def snapshot_libraries(step: Step, folder: Path, log: str, started_ns: int) -> LibrarySnapshot:
@@ -139,18 +139,17 @@ def snapshot_libraries(step: Step, folder: Path, log: str, started_ns: int) -> L
     if not listed:
         return LibrarySnapshot([], {}, False, "a linker that did not say what it read")
     # The key covers the files in the private folder. Its name is random, and so matches no other.
-    outside = [under(root, path) for path in listed if f"/{folder.name}/" not in path]
-    read = with_thin_members(outside)
+    # Relative paths stay so, which lets a copy of the project in another folder hit.
+    read = _with_thin_members(root, [path for path in listed if f"/{folder.name}/" not in path])
     searched = [*step.libraries.folders]
-    for path in read:
+    for path in (under(root, each) for each in read):
         if not _head(path, len(_THIN_ARCHIVE)).startswith((*_BINARY, _THIN_ARCHIVE)):
             searched += script_search_dirs(os.fsdecode(_head(path, _MAX_SCRIPT_BYTES)))
-    searched = [under(root, each) for each in searched]
     names = sorted({name for path in read for name in _spellings(path, searched)})
     # A script's INPUT is looked for beside the script, and in the working folder.
-    folders = sorted({root, *searched, *map(os.path.dirname, read)})
+    folders = sorted({".", *searched, *map(os.path.dirname, read)} - {""})
     signatures = _signatures(root, read, folders, names)
-    existing = [path for path in signatures if os.path.exists(path)]
+    existing = list(filter(os.path.exists, (under(root, path) for path in signatures)))
     # lld shortens `link/../lib` to `lib`, which may not exist. The search finds such a file too.
     found_names = set(map(os.path.basename, existing))
     if lost := [path for path in read if os.path.basename(path) not in found_names]:
@@ -165,5 +164,4 @@ def changed_library(step: Step, record: dict[str, Any]) -> str | None:
     root = str(step.cwd or "")
     then = record["signatures"]
     now = _signatures(root, record["read"], record["folders"], record["names"])
-    changed = (path for path in then | now if then.get(path) != now.get(path))
-    return next((path.removeprefix(f"{root}/") for path in changed), None)
+    return next((path for path in then | now if then.get(path) != now.get(path)), None)

@@ -106,8 +106,7 @@ class StepCache:
             **step.facts,
         }
         if step.libraries:
-            # Its entry names files by their full paths, which mean nothing to a copy elsewhere.
-            ingredients["the library path"] = fingerprint(root, step.libraries.folders)
+            ingredients["the library path"] = fingerprint(step.libraries.folders)
         return Key(fingerprint("step", ingredients), ingredients)
 
     def _manifest(self, key: Key) -> list[_Entry]:

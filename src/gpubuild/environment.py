@@ -93,3 +93,12 @@ class Environment:
 
     def absolute(self, path: str | os.PathLike[str]) -> str:
         return os.path.normpath(os.path.join(self.cwd, path))
+
+
+def export(name: str, value: str | None) -> None:
+    """Set or unset a variable of this process, for a build script or torch's builder to read."""
+    variables = os.environ  # noqa: TID251
+    if value is None:
+        variables.pop(name, None)
+    else:
+        variables[name] = value

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from generated import loader
 
-# The program that a diagnostic blames, as in "/tmp/x/p17/p17.cpp:9:3:   required from here".
+# The program that a diagnostic blames, as in "/tmp/run/p17/p17.cpp:9:3:   required from here".
 _BLAMED = re.compile(r"\bp(\d+)/[^:\n]*:\d+:\d+: .*(?:error|required from|requested here)")
 
 

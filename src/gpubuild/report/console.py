@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from gpubuild import events
+from gpubuild.environment import Environment
 from gpubuild.model import Options
 from gpubuild.report.relay import relay
 
@@ -27,7 +28,7 @@ def _on_terminal() -> bool:
     """A logger that stands in for standard error gets plain lines, whatever it passes them to."""
     stream = sys.stderr
     is_terminal = isinstance(stream, io.TextIOBase) and not stream.closed and stream.isatty()
-    return is_terminal and os.environ.get("TERM") != "dumb"  # noqa: TID251
+    return is_terminal and Environment.current().get("TERM") != "dumb"
 
 
 def describe(step: events.StepStarted | events.StepFinished) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ import psutil
 from gpubuild.backends.base import Backend
 from gpubuild.backends.choice import torch_flavour
 from gpubuild.backends.registry import open_backend
-from gpubuild.environment import Environment
+from gpubuild.environment import Environment, export
 from gpubuild.errors import UsageError
 from gpubuild.machine.machine import Machine
 from gpubuild.machine.torch import Torch
@@ -80,12 +79,10 @@ def _as_torch_spells(archs: Archs) -> str:
 @contextlib.contextmanager
 def shown_to_torch(archs: Archs, backend: Backend) -> Iterator[None]:
     """torch's own builder takes its targets from a variable, and knows nothing of --arch."""
-    variables, name = os.environ, backend.arch_variables[0]  # noqa: TID251
-    before = variables.get(name)
-    variables[name] = _as_torch_spells(archs)
+    name = backend.arch_variables[0]
+    before = Environment.current().lookup(name)
+    export(name, _as_torch_spells(archs))
     try:
         yield
     finally:
-        del variables[name]
-        if before is not None:
-            variables[name] = before
+        export(name, before)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpubuild.backends.cuda.fetch.request import fetch_what_is_missing, may_fetch
 from gpubuild.backends.cuda.toolkit import default_toolkit
-from gpubuild.environment import Environment
+from gpubuild.environment import Environment, export
 from gpubuild.machine.machine import Machine
 
 
@@ -41,4 +41,4 @@ def provide_toolkit(environment: Environment) -> None:
     if toolkit and toolkit.is_fetched and environment.which("nvcc") != toolkit.nvcc:
         # Scripts run `nvcc --version` to choose their flags.
         folders = [os.path.dirname(toolkit.nvcc), *environment.exec_path]
-        os.environ["PATH"] = os.pathsep.join(folders)  # noqa: TID251
+        export("PATH", os.pathsep.join(folders))

@@ -77,8 +77,9 @@ def library_problems(
             fix = "take that folder out of LD_LIBRARY_PATH and the rpath"
             yield Problem(f"{name} would be the link-time stub {path}", fix)
     for version, path in loader.lacking_versions(binary.linkage, closure):
-        newer = "conda install -c conda-forge libstdcxx, or " if "CXX" in version else ""
-        yield Problem(f"it needs {version}, which {path} lacks", newer + REBUILD)
+        conda_fix = "conda install -c conda-forge 'libstdcxx-ng>=13' libstdcxx, or "
+        fix = conda_fix + REBUILD if "CXX" in version else REBUILD
+        yield Problem(f"it needs {version}, which {path} lacks", fix)
 
 
 def symbol_problems(unresolved: Sequence[bytes], machine: Machine) -> Iterator[Problem]:

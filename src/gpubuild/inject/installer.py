@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,5 +64,5 @@ def find_installer(environment: Environment, python: Python, wanted: str | None)
             return installer
     raise UsageError(
         f"{wanted or 'pip or uv'} was not found for {python.executable}",
-        f"{python.executable} -m ensurepip" if wanted != "uv" else "pip install uv",
+        f"{shlex.quote(python.executable)} -m ensurepip" if wanted != "uv" else "pip install uv",
     )

@@ -149,7 +149,8 @@ RULES = (
         sample="ptxas fatal   : Unsupported .version 9.1; current version is '9.0'",
         fix=(
             "the toolkit's parts are of different releases: cicc wrote PTX {0}, and ptxas reads"
-            " {1}. Install them together: {install}"
+            " {1}. Install them together: {install}; then take the old toolkit out of CUDA_HOME"
+            " and PATH"
         ),
     ),
     Rule(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -116,8 +117,8 @@ class Script:
         cause = "failed" if has_failed else "ended without calling setup()"
         return ScriptError(
             "\n  ".join([f"setup.py {cause}", *own, *last]),
-            f"make `{self.python.executable} setup.py --name` work, or name another Python in"
-            " GPUBUILD_PYTHON",
+            f"make `{shlex.quote(self.python.executable)} setup.py --name` work, or name another"
+            " Python in GPUBUILD_PYTHON",
         )
 
 

@@ -30,6 +30,7 @@ CANNOT_BE_FOLLOWED = {
     "check LD_LIBRARY_PATH, and that": "says where to look, and names no change",
     "check the disk, and what cleans": "says where to look, and names no change",
     "(nvidia-smi)": "needs a GPU and its driver",
+    "install NVIDIA's driver; in a container": "needs a GPU, and root to install its driver",
     "rebuild with --arch {gpu}": "needs an AMD GPU",
 }
 

@@ -47,6 +47,7 @@ def advised_flag(said):
     return re.search(r"fix: .*(--arch) (\S+)", said).groups()
 
 
+@pytest.mark.follows("name the GPUs to build for, as in")
 def test_left_out_kernels_get_a_warning_whose_flag_brings_them_back(work, env, inspect):
     work.write("setup.py", HEAD + setup_call(GATED))
     said = run(work, env).stderr
@@ -66,13 +67,14 @@ def test_a_crash_is_explained_with_a_flag_that_builds(work, env, inspect):
     assert inspect("m.so")["sass"] == ["80"] and work.call("m.so") == 42
 
 
+@pytest.mark.follows("give that list to --arch")
 @slow
 def test_a_script_that_builds_for_one_of_two_named_gpus_gets_a_warning(work, env, inspect):
     work.write("setup.py", HEAD + setup_call(BY_CAPABILITY))
     env["TORCH_CUDA_ARCH_LIST"] = "9.0;8.0"
     assert "m gets no machine code for sm_90" in run(work, env).stderr
     assert "warning" not in run(work, env, "--arch", "9.0;8.0").stderr
-    assert inspect("m.so")["sass"] == ["80", "90"]
+    assert inspect("m.so")["sass"] == ["80", "90"] and work.call("m.so") == 42
 
 
 @pytest.mark.parametrize(
@@ -134,6 +136,7 @@ def test_a_script_that_imports_the_drop_in_by_itself(work, env, imports):
     assert said == "NVIDIA sm_90 9 32 <total_memory:unknown-without-a-GPU>\n"
 
 
+@pytest.mark.follows("import gpubuild.torch first, and name")
 @slow
 def test_a_question_before_that_import_gets_advice_that_builds(work, env):
     asks = "import torch\nfrom setuptools import setup\nwith_gpu = torch.cuda.is_available()\n"

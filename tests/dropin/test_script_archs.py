@@ -1,7 +1,11 @@
 """A list of targets that a script writes into torch's variable is the project's."""
 
+import re
+
 import pytest
 from gpuless_torch import BUILD, KERNEL, setup_call, write_gpuless_torch
+
+from support import GPUBUILD
 
 IMPORTS = "from setuptools import setup\nfrom gpubuild.torch import BuildExtension, CUDAExtension"
 slow = pytest.mark.slow
@@ -9,11 +13,11 @@ slow = pytest.mark.slow
 
 @pytest.fixture
 def build(work):
-    def run(written, status=0, **variables):
+    def run(written, status=0, command=BUILD, **variables):
         sets = f"import os\nos.environ['TORCH_CUDA_ARCH_LIST'] = {written!r}\n"
         work.write("setup.py", sets + IMPORTS + setup_call("CUDAExtension('m', ['k.cu'])"))
         work.write("k.cu", KERNEL)
-        return work.run(*BUILD, env=write_gpuless_torch(work) | variables, status=status).stderr
+        return work.run(*command, env=write_gpuless_torch(work) | variables, status=status).stderr
 
     return run
 
@@ -37,11 +41,18 @@ def test_where_the_users_list_holds(build, inspect, written, variables, expected
     assert inspect("m.so")["sass"] == expected
 
 
+@pytest.mark.follows("with --arch, {error.fix}", "name the targets yourself")
 @slow
-@pytest.mark.parametrize("written", ["3.7+PTX;6.1", "2.0 2.1(2.0)"])
-def test_a_list_of_no_use_names_the_flag_that_builds(work, build, written):
-    assert "--arch" in build(written, status=1).partition("fix: ")[2]
-    build(written, GPUBUILD_ARCH="8.0")
+@pytest.mark.parametrize(
+    ("written", "advice"),
+    [
+        ("3.7+PTX;6.1", r"fix: with (--arch), choose from (\d+)"),
+        ("2.0 2.1(2.0)", r"fix: name the targets yourself, as in (--arch) (\S+)"),
+    ],
+)
+def test_a_list_of_no_use_names_the_flag_that_builds(work, build, written, advice):
+    flag = re.search(advice, build(written, status=1)).groups()
+    build(written, command=(*GPUBUILD, "run", *flag, "--", *BUILD))
     assert work.call("m.so") == 42
 
 

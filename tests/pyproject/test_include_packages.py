@@ -3,11 +3,13 @@
 import os
 import re
 import shlex
+import sys
+import zipfile
 
 import numpy
 import pytest
 from migrate_support import replace_script, write_script
-from table_support import HEAD, MODULE, SOURCES, Venv, answer, project
+from table_support import HEAD, MODULE, SOURCES, Venv, answer, link_gpubuild, project
 
 from gpubuild.environment import Environment
 from gpubuild.machine.header_packages import include_folders, package_folders
@@ -88,6 +90,7 @@ def test_another_folder_of_a_package_is_migrated_with_its_distribution(work):
     assert document["build-system"]["requires"][1:] == ["acme-tools"]
 
 
+@pytest.mark.follows("name the folder that holds them: include-packages")
 @pytest.mark.slow
 def test_each_fix_leads_on_and_an_upgrade_compiles_again(work, target):
     site, env = target
@@ -113,6 +116,7 @@ def test_an_isolated_build_fetches_only_names_that_are_certain(work, target):
     assert asked == ["numpy<2", "apache-tvm-ffi", "Acme"]
 
 
+@pytest.mark.follows("{python.install_command} {known}")
 @pytest.mark.slow
 def test_the_advised_install_of_tvm_ffi_builds_and_links(work):
     venv = Venv(work.root / "venv", "pip")
@@ -132,3 +136,36 @@ def test_the_advised_install_of_tvm_ffi_builds_and_links(work):
     library = next(work.root.glob("pk/*.so"))
     code = f"import pk._C, tvm_ffi; print(tvm_ffi.load_module({str(library)!r}).twice(21))"
     assert work.run(venv.python, "-c", code).stdout == "42\n"
+
+
+@pytest.mark.follows("add {what} to requires in", "install the distribution that provides {name}")
+@pytest.mark.slow
+@pytest.mark.parametrize("knows_target", [False, True])
+def test_the_advice_for_a_package_that_is_not_well_known(work, tmp_path_factory, knows_target):
+    with zipfile.ZipFile(work.root / "acme_tools-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("acme/include/api.h", "#define ANSWER 7")
+        info = "acme_tools-1.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: acme-tools\nVersion: 1\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    using(work, "acme", "api.h")
+    # The back end is on PYTHONPATH, so that the isolated build needs no index.
+    backend = tmp_path_factory.mktemp("backend")
+    link_gpubuild(backend)
+    table = work.root / "pyproject.toml"
+    table.write_text(table.read_text().replace('["gpubuild"]', "[]"))
+    venv = Venv(work.root / ".target")
+    install = (sys.executable, "-m", "uv", "pip", "install", "--python", venv.python)
+    install += ("--no-cache", "--no-index", "--find-links", work.root)
+    env = {"VIRTUAL_ENV": None, "CONDA_PREFIX": None, "PYTHONPATH": backend}
+    if knows_target:
+        env["GPUBUILD_PYTHON"] = venv.python
+    said = " ".join(work.run(*install, ".", env=env, status=1).stderr.split())
+    if not knows_target:
+        assert "fix: add the distribution that provides acme to requires" in said
+    else:
+        assert "fix: install the distribution that provides acme, and add it to requires" in said
+        work.run(*install, "acme-tools")
+    table.write_text(table.read_text().replace("requires = []", 'requires = ["acme-tools"]'))
+    work.run(*install, ".", env=env)
+    assert work.run(venv.python, "-Ic", "import pk._C; print(pk._C.answer)").stdout == "7\n"

@@ -63,6 +63,7 @@ def test_no_example_or_page_requires_the_bare_name():
     assert len(entries) > 5 and all(Requirement(entry).url for entry in entries)
 
 
+@pytest.mark.follows("replace file:///path/to/gpubuild with")
 @pytest.mark.slow
 def test_a_new_project_installs_with_isolation(work):
     source = work.root / "gpubuild source"
@@ -81,10 +82,11 @@ def test_a_new_project_installs_with_isolation(work):
     next(tool.site.glob("gpubuild-*/direct_url.json")).unlink()
     said = work.run(tool.python, "-m", "gpubuild", "new", "other", env=env).stderr
     placeholder = re.search(r"fix: .* replace (\S+) with", said)[1]
-    (entry,) = requires(work.root / "other")
-    assert [entry.replace(placeholder, source.as_uri())] == requires(work.root / "my-ops")
+    table = work.root / "other/pyproject.toml"
+    table.write_text(table.read_text().replace(placeholder, source.as_uri()))
+    assert requires(work.root / "other") == requires(work.root / "my-ops")
 
     target = Venv(work.root / "target", "torch", "pip")
-    work.run(target.python, *install, "./my-ops", env=env | {"GPUBUILD_ARCH": "9.0"})
-    use = "import my_ops._C, my_ops, torch; print(my_ops.saxpy(2, torch.ones(1), torch.ones(1)))"
+    work.run(target.python, *install, "./other", env=env | {"GPUBUILD_ARCH": "9.0"})
+    use = "import other._C, other, torch; print(other.saxpy(2, torch.ones(1), torch.ones(1)))"
     assert work.run(target.python, "-c", use, env=env).stdout == "tensor([3.])\n"

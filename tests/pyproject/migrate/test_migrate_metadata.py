@@ -1,6 +1,7 @@
 """`[build-system]`, `[project]` and `[tool.setuptools]`."""
 
 import email
+import re
 import sys
 import zipfile
 
@@ -100,6 +101,7 @@ def test_the_wheel_has_what_the_script_and_its_cfg_said(work):
     assert answer(work, env={"PYTHONPATH": "site"}) == 42
 
 
+@pytest.mark.follows("appending this to pyproject.toml is not enough")
 @pytest.mark.slow
 def test_an_existing_file_keeps_what_it_has(work):
     path = small_project(
@@ -142,6 +144,7 @@ def test_an_existing_file_keeps_what_it_has(work):
     assert "pk-2.0.dist-info/METADATA" in wheel_of(work).namelist()
 
 
+@pytest.mark.follows("run `gpubuild migrate >> pyproject.toml`")
 @pytest.mark.slow
 def test_a_file_that_cannot_be_edited_is_left_alone(work):
     path = small_project(work, 'project = {name = "pk"}\n')
@@ -149,7 +152,9 @@ def test_a_file_that_cannot_be_edited_is_left_alone(work):
     assert "gpubuild migrate >> pyproject.toml" in refused
     assert path.read_text() == 'project = {name = "pk"}\n'
     printed = work.gpubuild("migrate").stdout
-    path.write_text('project = {name = "pk", version = "2.0"}\n' + printed)
+    edits = re.findall(r"(?m)^#   (\S+ = .*)", printed)
+    assert 'version = "2.0"' in edits
+    path.write_text(path.read_text().replace("}", f", {', '.join(edits)}}}") + printed)
     assert "has extensions already" in work.gpubuild("migrate", "--write", status=2).stderr
     work.gpubuild("build")
     assert answer(work) == 42

@@ -1,6 +1,7 @@
 """Real downloads, from the package index and from conda-forge."""
 
 import json
+import re
 
 import pytest
 from table_support import link_packages
@@ -49,13 +50,17 @@ def inspected(work, path):
     return json.loads(work.gpubuild("inspect", path, "--json", status=None).stdout)
 
 
+@pytest.mark.follows("; for one with CUDA: gpubuild toolkit install")
 def test_the_advice_for_no_compiler_at_all(bare, work, kernel):
     bare.without_host_compiler()
-    bare.follow(bare.gpubuild(*COMPILE, status=1).stderr)
+    said = bare.gpubuild(*COMPILE, status=1).stderr
+    assert "for one with CUDA" in said
+    bare.follow(said)
     bare.gpubuild(*COMPILE)
     assert work.call("k.so") == 42
 
 
+@pytest.mark.follows("gpubuild toolkit install {toolkit.release}")
 def test_the_advice_for_a_gcc_that_is_too_new(bare, work, kernel, toolchain):
     bare.without_host_compiler()
     (bare.tools / "g++").symlink_to(toolchain("gcc-13") / "bin/x86_64-conda-linux-gnu-g++")
@@ -67,9 +72,16 @@ def test_the_advice_for_a_gcc_that_is_too_new(bare, work, kernel, toolchain):
     assert work.call("k.so") == 42
 
 
-def test_a_glibc_that_is_too_new_brings_a_gcc(bare, work, kernel, toolchain):
+@pytest.mark.follows("or set {_CHANNEL_VARIABLE} to a mirror")
+def test_a_mirror_serves_a_toolkit_and_the_gcc_for_a_new_glibc(
+    bare, work, kernel, toolchain, closed_port
+):
     bare.env["CXX"] = f"g++ --sysroot={toolchain('glibc-2.41')}"
-    mirror = {"CONDA_CHANNEL_ALIAS": "https://conda.anaconda.org/"}
+    down = {"CONDA_CHANNEL_ALIAS": closed_port}
+    said = bare.gpubuild("toolkit", "install", "12.8", env=down, status=1).stderr
+    assert "CUDA 12.8 could not be fetched from conda-forge" in said and closed_port in said
+    assert bare.fetched() == []
+    mirror = {re.search(r"set (\w+) to a mirror", said)[1]: "https://conda.anaconda.org/"}
     bare.gpubuild("toolkit", "install", "12.8", env=mirror)
     said = bare.gpubuild("compile", kernel, "-o", "k.o", "--emit", "obj", "--arch", "8.6").stderr
     assert "CUDA 12.8 accepts glibc's headers up to 2.40" in said
@@ -77,10 +89,7 @@ def test_a_glibc_that_is_too_new_brings_a_gcc(bare, work, kernel, toolchain):
     assert work.call("k.so") == 42
 
 
-def test_a_mirror_that_is_down_and_a_release_that_does_not_exist(bare, closed_port):
-    env = {"CONDA_CHANNEL_ALIAS": closed_port}
-    said = bare.gpubuild("toolkit", "install", "12.4", env=env, status=1).stderr
-    assert "CUDA 12.4 could not be fetched from conda-forge" in said and closed_port in said
+def test_a_release_that_does_not_exist(bare):
     said = bare.gpubuild("toolkit", "install", "12.77", status=1).stderr
     assert "cuda-version" in said and "fix: check the version" in said
     assert bare.fetched() == []

@@ -93,6 +93,7 @@ def test_run_fetches_nothing_and_says_why_the_kernels_are_left_out(bare):
     assert bare.fetched() == []
 
 
+@pytest.mark.follows("gpubuild toolkit install {part.release}, or")
 def test_compile_fetches_nothing_and_its_advice_works(bare, work, kernel, toolkit, local_index):
     said = bare.gpubuild(*COMPILE, status=1).stderr
     assert bare.fetched() == []

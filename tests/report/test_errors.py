@@ -96,7 +96,8 @@ CASES = {
     "CUDA library": ("a.cu", "#include <nvjpeg_absent.h>", [], "'cuda-toolkit[nvjpeg]==13."),
     "pybind11": ("a.cpp", "#include <pybind11/absent.h>", [], "pip install pybind11"),
     "torch": ("a.cpp", "#include <torch/extension.h>", [], "--binding torch"),
-    "THC": ("a.cu", "#include <THC/THC.h>", [], "torch removed"),
+    "THC": ("a.cu", "#include <THC/THCBlas.h>", [], "torch removed"),
+    "mend that cannot apply": ("a.cpp", "#include <THC/THC.h>", [], "in place of THC/THC.h"),
     "own header": ("a.cpp", '#include "third_party/x.h"', [], "git submodule update"),
     "library in a flag": ("a.cpp", "", ["--link-flag=-lnothing"], "development package"),
     "intrinsic": (
@@ -138,7 +139,7 @@ CASES = {
     "half": (
         "a.cu",
         "#include <cuda_fp16.h>\n__global__ void k(__half* x) { x[0] = x[1] + x[2]; }",
-        ["-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__"],
+        ["--no-mend", "-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__"],
         "-U__CUDA_NO_HALF_OPERATORS__",
     ),
 }

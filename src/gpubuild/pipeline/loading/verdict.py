@@ -16,6 +16,11 @@ from gpubuild.pipeline.loading.faults import LoadFaults
 from gpubuild.pipeline.loading.known_libraries import library_of
 from gpubuild.report.missing_packages import library_fix
 
+_OTHERWISE = (
+    "If another module supplies them at run time, add the link flag"
+    f" {suppliers.ALLOW_UNDEFINED} (for a setup.py, in LDFLAGS)"
+)
+
 
 def _version_error(plan: Plan, version: str, library: str) -> BuildError:
     cause = f"it needs {version} from its compiler, {plan.compiler}, and {library} lacks that"
@@ -43,13 +48,13 @@ def _symbol_error(plan: Plan, symbols: Sequence[str]) -> BuildError:
         return BuildError(
             cause,
             f"link the libraries of {which}. If it does, that torch does not export these: rebuild"
-            " any object or library that was made for another, or call something else",
+            " any object or library that was made for another, or call"
+            f" something else. {_OTHERWISE}",
         )
     return BuildError(
         cause,
         "add the source or library that defines them, or make the definition match the"
-        " declaration. If another module supplies them at run time, add the link flag"
-        f" {suppliers.ALLOW_UNDEFINED} (for a setup.py, in LDFLAGS)",
+        f" declaration. {_OTHERWISE}",
     )
 
 
@@ -66,8 +71,7 @@ def _errors(plan: Plan, faults: LoadFaults) -> Iterator[tuple[BuildError, str | 
         )
         yield error, elsewhere or by_hand or None
     if symbols := faults.unresolved:
-        # Nothing but torch's libraries and CUDA's supplies their symbols.
-        is_owned = any(library_of(each) or OF_TORCH.match(each.encode()) for each in symbols)
+        is_owned = any(map(library_of, symbols))  # no other module supplies those
         supplier = suppliers.symbol_supplier(plan, symbols, only_if_stated=is_owned)
         yield _symbol_error(plan, symbols), supplier
 

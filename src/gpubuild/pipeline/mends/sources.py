@@ -36,6 +36,13 @@ def _mended(plan: Plan, unit: Unit, mends: Sequence[SourceMend]) -> Unit:
     return plan_again(labelled, sources=(replace(unit.source, flags=flags),)).units[0]
 
 
+def _is_in_our_header(failure: StepFailed) -> bool:
+    """Such an error is not the user's, whose own came before the mend."""
+    from gpubuild.pipeline.mends.table import HEADERS
+
+    return first_error(failure.outcome.log).startswith((HEADERS, _LABEL))
+
+
 class SourceMender:
     """The mends of one extension's sources.
 
@@ -68,9 +75,7 @@ class SourceMender:
             except StepFailed as failure:
                 failures.append(failure)
                 if not (more := self._further_mends(failure, mends)):
-                    # An error inside a mend's header is not the user's, whose own came first.
-                    is_ours = _LABEL in first_error(failure.outcome.log)
-                    raise (failures[0] if is_ours else failure) from None
+                    raise (failures[0] if _is_in_our_header(failure) else failure) from None
                 mends = [*mends, *more]
         if failures:
             files = self._own_files(unit, outcome.compiled)

@@ -11,10 +11,15 @@ KERNEL = Path(__file__).with_name("kernel.cu")
 BUILD = ("compile", KERNEL, "--binding", "torch", "-o", "kernel.so")
 
 
-def test_a_kernel_verifies_loads_and_needs_no_torch_import_to_rebuild(work):
+@pytest.mark.slow
+def test_a_kernel_verifies(work):
     report = work.build(*BUILD, "--arch", "9.0", "--verify")
     assert report["sources"][0]["narrowed"]
     assert any("verified" in note and "sm_90 match" in note for note in report["notes"])
+
+
+def test_a_kernel_loads_and_needs_no_torch_import_to_rebuild(work):
+    assert work.build(*BUILD, "--arch", "9.0")["sources"][0]["narrowed"]
     assert work.python("import torch, kernel; print(kernel.scaled.__name__)") == "scaled"
     env = {"PYTHONPROFILEIMPORTTIME": "1", "GPUBUILD_REPORT": "again.json"}
     again = work.gpubuild(*BUILD, "--arch", "9.0", env=env)

@@ -166,8 +166,9 @@ def test_a_lost_definition_is_built_as_written_and_remembered_for_those_flags(ti
 
 def test_a_symbol_that_is_lacking_anyway_does_not_end_narrowing(tiny):
     tiny.write("site/torch/include/hidden.h", "namespace at { int from_another_module(); }")
-    assert statuses(build(tiny, "at::from_another_module()")[0]) == ["ran", "ran"]
-    report, source = build(tiny, "at::from_another_module() + 1")
+    supplied = "--link-flag=-Wl,-z,undefs"
+    assert statuses(build(tiny, "at::from_another_module()", supplied)[0]) == ["ran", "ran"]
+    report, source = build(tiny, "at::from_another_module() + 1", supplied)
     assert source["narrowed"] and statuses(report) == ["ran"]
 
 

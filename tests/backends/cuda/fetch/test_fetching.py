@@ -43,14 +43,9 @@ def test_install_fetches_for_a_table(bare, work, toolkit, local_index):
     assert work.run(bare.venv.python, "-Ic", "import pk._C; print(pk._C.answer)").stdout == "42\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "case",
-    [
-        "a C++ project",
-        pytest.param("a CPU torch", marks=pytest.mark.slow),
-        pytest.param("a script that opts out", marks=pytest.mark.slow),
-        pytest.param("--backend=cpu", marks=pytest.mark.slow),
-    ],
+    "case", ["a C++ project", "a CPU torch", "a script that opts out", "--backend=cpu"]
 )
 def test_nothing_is_fetched_for_a_build_without_cuda(bare, work, case):
     bare.with_torch(None if case == "a CPU torch" else "13.0")

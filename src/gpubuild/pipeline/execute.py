@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gpubuild.backends.plan import Plan
-from gpubuild.backends.registry import open_backend
 from gpubuild.engine import Blob, Engine, StepFailed, gather
 from gpubuild.engine.cache.files import under
 from gpubuild.engine.cache.store import LostBlob
@@ -24,11 +23,9 @@ from gpubuild.events import Listener, Note, Planned
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Options
 from gpubuild.pipeline import remote
-from gpubuild.pipeline.advice import wording_for
 from gpubuild.pipeline.extension import ExtensionBuild
 from gpubuild.pipeline.manifest import Manifest, checked_manifest, write_manifest
 from gpubuild.pipeline.overwrites import Output, holds_description, outputs_of, spare_inputs
-from gpubuild.report.explain import explain_failure, first_error
 
 T = TypeVar("T")
 _ATTEMPTS = 3
@@ -152,14 +149,9 @@ async def _output_of(build: ExtensionBuild, engine: Engine) -> Blob:
         return await build.run()
     except StepFailed as failure:
         _require_no_edits(engine)  # a file that was half saved is no error of the user's
-        facts = open_backend(build.plan.backend).toolkit_facts(build.plan)
-        error = explain_failure(failure, facts, wording_for(build.plan))
-        from gpubuild.pipeline.mends.matching import mends_for_error
+        from gpubuild.pipeline.failure import error_for  # only a failed build needs advice
 
-        # The mend was switched off, or was not exact for this source. Its edit still applies.
-        if mends := mends_for_error(first_error(failure.outcome.log)):
-            error.fix = mends[0].edit
-        raise error from None
+        raise error_for(failure, build.plan) from None
 
 
 def _require_no_edits(engine: Engine) -> None:

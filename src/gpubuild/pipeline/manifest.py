@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -45,6 +44,8 @@ def write_manifest(manifest: Manifest, output: Path) -> None:
 
 
 def _missing_entry(output: Path, name: str, arch: str, found: list[str]) -> BuildError:
+    import difflib  # only a failed build needs it
+
     if mangled := [
         each for each in found if f"{len(name)}{name}" in each and each.startswith("_Z")
     ]:

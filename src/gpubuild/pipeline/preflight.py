@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpubuild.backends.host.libraries import is_linkable
+from gpubuild.backends.host.libraries import HEADER_ONLY_LIBRARIES, is_linkable
 from gpubuild.backends.plan import Plan
 from gpubuild.backends.registry import open_backend
 from gpubuild.engine.scratch import scratch_folder
@@ -17,8 +17,6 @@ from gpubuild.flags.host import option_values
 from gpubuild.machine.command import ask
 from gpubuild.model import Extension, Source
 from gpubuild.model.project import SOURCE_SUFFIXES
-from gpubuild.pipeline.advice import wording_for
-from gpubuild.report.missing_packages import HEADER_ONLY_LIBRARIES, library_fix
 
 _NATIVE = re.compile(r"-m(?:arch|cpu)=native|-xHost")
 _X86_ONLY = re.compile(
@@ -101,6 +99,9 @@ def plan_errors(plan: Plan) -> Iterator[GpubuildError]:
         if not path.startswith("-") and not os.path.exists(context.root / path):
             yield UsageError(f"{extension.name} links {path}, which does not exist")
     for name in _missing_libraries(plan):
+        from gpubuild.pipeline.advice import wording_for
+        from gpubuild.report.missing_packages import library_fix
+
         release = open_backend(plan.backend).toolkit_facts(plan).cuda_release
         yield ToolchainError(
             f"{extension.name} links -l{name}, and lib{name} was not found",

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gpubuild.engine import Step, StepFailed
 from gpubuild.engine.messages import is_error
 from gpubuild.errors import BuildError
-from gpubuild.report.wording import Wording
+
+if TYPE_CHECKING:
+    from gpubuild.report.wording import Wording
 
 _SNIPPET = re.compile(r"\s")
 _SNIPPET_LINES = 4

@@ -46,7 +46,6 @@ CUDA_PARTS = (
 )
 # NVIDIA's libraries outside the toolkit. Each has the wheel nvidia-NAME-cu13, in nvidia/NAME.
 _BESIDE_CUDA = re.compile(r"cudnn|nccl|cusparseLt")
-HEADER_ONLY_LIBRARIES = ("nvToolsExt",)  # CUDA has replaced these with headers alone
 _FIRST_RELEASE_ON_PYPI = (12, 6)  # of the cuda-toolkit package
 # The start of `hipblas/hipblas.h` or `rocprim/rocprim.hpp`, which is also the package's name.
 _ROCM_PARTS = re.compile(
@@ -220,7 +219,7 @@ def library_fix(name: str, cuda_release: str | None = None, wording: Wording | N
     """Say how to get a library, given as for `-l`: "cublas" and not "libcublas.so"."""
     if name == "cuda" and wording and wording.backend == "cpu":
         return _without_cuda_source_fix(wording)  # a stub is made from the toolkit's cuda.h
-    if name in HEADER_ONLY_LIBRARIES:
+    if name == "nvToolsExt":
         return "NVTX 3 is only headers, so take `nvToolsExt` out of the libraries"
     part = _cuda_part(name)
     if "_static" in name and part and part.extra != "cudart" and cuda_release and wording:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpubuild.backends.bindings.packages import with_packages
 from gpubuild.backends.bindings.python import (
     Bound,
     bind_nanobind,
@@ -43,5 +42,8 @@ def bind(extension: Extension, context: Context, backend: str) -> Bound:
             f"choose from {', '.join(_BINDERS)}",
         )
     context = context.with_installed({context.machine.python.include_dirs[0]: "python/include"})
-    extension, context = with_packages(extension, context)
+    if extension.settings.include_packages:
+        from gpubuild.backends.bindings.packages import with_packages
+
+        extension, context = with_packages(extension, context)
     return _BINDERS[extension.binding](with_possible_abi(extension, context), context, backend)

@@ -76,8 +76,6 @@ def _supplies_library(folder: Path, settings: Settings) -> bool:
 
 def with_packages(extension: Extension, context: Context) -> Bound:
     settings = extension.settings
-    if not settings.include_packages:
-        return extension, context
     include_dirs: list[Path] = []
     labels: dict[str, str] = {}
     for item in settings.include_packages:

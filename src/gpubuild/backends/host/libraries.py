@@ -15,6 +15,7 @@ from gpubuild.machine.compiler import HostCompiler
 from gpubuild.machine.nvidia_wheels import wheel_folders
 
 LIBRARY_ENDINGS = (".so", ".dylib", ".a")
+HEADER_ONLY_LIBRARIES = ("nvToolsExt",)  # CUDA has replaced these with headers alone
 _LOCAL_DIRS = ("/usr/local/lib64", "/usr/local/lib")  # ld searches these, and gcc does not say so
 _CONDA_STUBS = ("lib/stubs", "targets/*/lib/stubs")
 

@@ -13,7 +13,6 @@ from gpubuild.engine import Blob
 from gpubuild.engine.cache.files import signature
 from gpubuild.engine.cache.store import Store
 from gpubuild.engine.step import fingerprint
-from gpubuild.machine.ld_search import Loader
 
 _FORMAT = "loads 1"
 # A machine that builds need not have a driver. These are its libraries, and their symbols.
@@ -69,6 +68,8 @@ def load_faults(plan: Plan, store: Store, library: Blob) -> LoadFaults | None:
 
 def _examine(plan: Plan, elf: Elf) -> tuple[LoadFaults | None, list[str]]:
     """The faults, and the libraries that the answer depends on."""
+    from gpubuild.machine.ld_search import Loader  # a build with nothing to do needs no search
+
     loader, linkage = Loader(plan.context.machine, {}), elf.linkage()
     python = loader.python[1]
     if python is None or python.processor != linkage.processor:

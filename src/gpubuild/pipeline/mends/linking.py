@@ -6,7 +6,12 @@ import os
 import re
 from dataclasses import dataclass
 
-from gpubuild.backends.host.libraries import find_anywhere, folders_in_flags, is_linkable
+from gpubuild.backends.host.libraries import (
+    HEADER_ONLY_LIBRARIES,
+    find_anywhere,
+    folders_in_flags,
+    is_linkable,
+)
 from gpubuild.backends.plan import Plan
 from gpubuild.backends.registry import plan_again
 from gpubuild.machine.ld_search import Loader
@@ -15,7 +20,6 @@ from gpubuild.pipeline.loading.faults import LoadFaults
 from gpubuild.pipeline.loading.known_libraries import library_of
 from gpubuild.pipeline.mends import table
 from gpubuild.report.known_errors import MISSING_LIBRARY
-from gpubuild.report.missing_packages import HEADER_ONLY_LIBRARIES
 
 # Where pip and uv unpack a project for one build, as in /tmp/pip-install-k2x_9f1a/ or sdists-v9/.
 _UNPACKED = re.compile(r"/pip-(?:install|req-build|wheel)-\w+/|/(?:sdists|git|builds)-v[0-9]+/")

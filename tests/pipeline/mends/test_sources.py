@@ -198,3 +198,33 @@ def test_a_source_written_for_torch_1_builds_narrowed_and_runs(work):
         sys.executable, "-m", "gpubuild", "inspect", "--json", "old.so", status=None
     )
     assert json.loads(inspected.stdout)["stamp"]["mends"] == stamped(work, "old.so")
+
+
+@pytest.mark.gpu
+def test_a_mended_kernel_runs_and_the_real_driver_takes_the_place_of_its_stub(work):
+    work.write(
+        "k.cu",
+        """
+        #include <cub/block/block_reduce.cuh>
+        #include <cuda.h>
+        #include <cuda_fp16.h>
+        __device__ float largest;
+        __global__ void find_largest() {
+          __shared__ cub::BlockReduce<float, 32>::TempStorage storage;
+          __half index = (float)threadIdx.x;
+          float value = threadIdx.x < 20 ? (float)(index + index) : -FLT_MAX;
+          value = cub::BlockReduce<float, 32>(storage).Reduce(value, cub::Max());
+          if (threadIdx.x == 0) largest = value;
+        }
+        extern "C" int answer() {
+          float value = 0;
+          if (cuInit(0) != CUDA_SUCCESS) return -1;
+          find_largest<<<1, 32>>>();
+          cudaMemcpyFromSymbol(&value, largest, sizeof value);
+          return value;
+        }
+        """,
+    )
+    work.gpubuild("compile", "k.cu", "-o", "k.so", "-l", "cuda", "--", *NO_HALF)
+    assert "half operators" in mended(work, "k.so")
+    assert work.call("k.so") == 38

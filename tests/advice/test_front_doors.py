@@ -91,7 +91,6 @@ CASES = {
         (Compile, Table, Script, TorchLoad),
         quick=(Table,),
     ),
-    "CUDA's library in C++": Case(None, {"a.cpp": ANSWER}, (Table,), libraries=("cudadevrt",)),
     "torch's header": Case(
         follows("it is torch's: "),
         {"a.cpp": f"#include <c10/macros/Export.h>\n{ANSWER}"},

@@ -95,7 +95,8 @@ def test_a_static_library_that_wheels_lack(work):
 
 @follows("NVTX 3 is only headers")
 @slow
-def test_the_library_of_nvtx_2(work):
+def test_the_library_of_nvtx_2(work, monkeypatch):
+    monkeypatch.setenv("GPUBUILD_NO_MEND", "1")
     door = Compile(work, {"a.cu": ANSWER}, ["nvToolsExt"])
     door.libraries.remove(*to_type(door.fix()))
     assert door.answer() == 42

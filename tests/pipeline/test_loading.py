@@ -1,5 +1,6 @@
 """Modules that link and would not load: each is mended, refused or warned of."""
 
+import json
 import re
 import shutil
 import sys
@@ -215,3 +216,27 @@ def test_a_stub_that_conda_installed_is_linked_and_stays_out_of_the_rpath(work):
     work.gpubuild(*BUILD, "-l", "nvidia-ml", env={"CONDA_PREFIX": work.root / "conda"})
     linkage = Elf((work.root / "m.so").read_bytes()).linkage()
     assert "libnvidia-ml.so.1" in linkage.needed and not linkage.rpath + linkage.runpath
+
+
+def test_a_build_is_not_failed_if_the_module_does_load(work):
+    work.write("m.cpp", CALLS_PART)
+    shared_library(work, "libpart.so")
+    work.gpubuild(*BUILD, status=1)
+    # This Python is not the one that runs gpubuild, and only its own process shows what it opens.
+    work.run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    opening = f"import ctypes; ctypes.CDLL({str(work.root / 'libpart.so')!r}, ctypes.RTLD_GLOBAL)\n"
+    (next(work.root.glob("venv/lib/*/site-packages")) / "part.pth").write_text(opening)
+    work.gpubuild(*BUILD, env={"GPUBUILD_PYTHON": work.root / "venv/bin/python"})
+
+
+def test_an_rpath_that_climbs_out_of_a_linked_folder_is_followed_as_the_loader_does(work):
+    shared_library(work, "real/wheel/libpart.so")
+    calls = "int part(void); int outer(void) { return part(); }"
+    linked = ("-Lreal/wheel", "-lpart", "-Wl,-rpath,$ORIGIN/../wheel")
+    shared_library(work, "real/lib/libouter.so", calls, *linked)
+    (work.root / "lib").symlink_to("real/lib")
+    work.write("m.cpp", CALLS_PART.replace("return part()", "return part() + outer()"))
+    work.write("outer.h", 'extern "C" int outer();')
+    done = work.gpubuild(*BUILD, "-L", "lib", "-l", "outer", "--", "-include", "outer.h")
+    assert "warning" not in done.stderr and work.call("m.so") == 14
+    assert json.loads(work.gpubuild("inspect", "--json", "m.so").stdout)["loads"]

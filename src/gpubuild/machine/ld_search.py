@@ -51,6 +51,13 @@ class Loader:
     def _file(self, path: str) -> Path:
         return self._unpacked.get(os.path.normpath(path), Path(path))
 
+    def _shortened(self, path: str) -> str:
+        """The path without its `..` parts, which lead elsewhere if they follow a link."""
+        if "/../" not in path or os.path.normpath(path) in self._unpacked:
+            return os.path.normpath(path)
+        folder, name = os.path.split(path)
+        return os.path.join(os.path.realpath(folder), name)
+
     def linkage(self, path: str) -> Linkage | None:
         if path not in self._linkages:
             self._linkages[path] = None
@@ -140,7 +147,7 @@ class Loader:
                 elsewhere = (os.path.join(folder, name) for folder in last)
                 found = loaded.get(name) or searched or self._first(elsewhere, own.processor)
                 if found and (its := self.linkage(found)):
-                    closure.found[name] = os.path.normpath(found)
+                    closure.found[name] = self._shortened(found)
                     queue.append((found, its, rpath, in_torch or name in loaded))
                 elif not in_torch:  # torch has its own ways to find what it needs
                     closure.missing.append(name)

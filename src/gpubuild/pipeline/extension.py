@@ -37,7 +37,8 @@ class ExtensionBuild:
         if self._faults:
             from gpubuild.pipeline.loading.verdict import require_loadable
 
-            require_loadable(self.plan, self._faults, self._mends.forgone_edit(self._faults))
+            edit = self._mends.forgone_edit(self._faults)
+            require_loadable(self.plan, self._engine.store.read(output), self._faults, edit)
         self._mends.finish()
         return output
 

@@ -40,7 +40,7 @@ def _demands(library: bytes) -> str:
     )
 
 
-def _imports_torch(plan: Plan) -> bool:
+def imports_torch(plan: Plan) -> bool:
     return plan.extension.binding == "torch" or plan.extension.script is not None
 
 
@@ -52,7 +52,7 @@ def load_faults(plan: Plan, store: Store, library: Blob) -> LoadFaults | None:
     if not demands:
         return None
     machine = plan.context.machine
-    torch = machine.torch if _imports_torch(plan) else None
+    torch = machine.torch if imports_torch(plan) else None
     search_path = machine.environment.get("LD_LIBRARY_PATH")
     place = [machine.python.executable, search_path, torch and str(torch.root)]
     key = fingerprint(_FORMAT, demands, place)
@@ -74,8 +74,8 @@ def _examine(plan: Plan, elf: Elf) -> tuple[LoadFaults | None, list[str]]:
     python = loader.python[1]
     if python is None or python.processor != linkage.processor:
         return None, []
-    closure = loader.closure(str(plan.extension.output), linkage, _imports_torch(plan))
-    missing = closure.missing + ([] if _imports_torch(plan) else closure.after_torch)
+    closure = loader.closure(str(plan.extension.output), linkage, imports_torch(plan))
+    missing = closure.missing + ([] if imports_torch(plan) else closure.after_torch)
     symbols, unresolved = elf.symbols(), []
     if all(name in _DRIVER for name in missing):  # or else any symbol could be the missing one's
         names = (

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from gpubuild.backends.host.libraries import is_linkable
 from gpubuild.backends.plan import Plan
 from gpubuild.backends.registry import open_backend
+from gpubuild.engine.scratch import scratch_folder
 from gpubuild.errors import BuildError
+from gpubuild.machine.command import ask
 from gpubuild.machine.demangle import listed_symbols
 from gpubuild.narrowing.linkcheck import OF_TORCH
 from gpubuild.pipeline.advice import wording_for
 from gpubuild.pipeline.loading import suppliers
-from gpubuild.pipeline.loading.faults import LoadFaults
+from gpubuild.pipeline.loading.faults import LoadFaults, imports_torch
 from gpubuild.pipeline.loading.known_libraries import library_of
 from gpubuild.report.missing_packages import library_fix
 
@@ -76,11 +79,24 @@ def _errors(plan: Plan, faults: LoadFaults) -> Iterator[tuple[BuildError, str | 
         yield _symbol_error(plan, symbols), supplier
 
 
-def require_loadable(plan: Plan, faults: LoadFaults, edit: str | None) -> None:
+def _really_loads(plan: Plan, library: bytes) -> bool:
+    """The loader has the last word, so that a set-up which we misread cannot fail a build."""
+    machine = plan.context.machine
+    imports = "ctypes, sys, torch" if imports_torch(plan) else "ctypes, sys"
+    with scratch_folder() as folder:
+        path = Path(folder, plan.extension.output.name)
+        path.write_bytes(library)
+        argv = [machine.python.executable, "-c", f"import {imports}; ctypes.CDLL(sys.argv[1])"]
+        return ask([*argv, str(path)], machine.environment).returncode == 0
+
+
+def require_loadable(plan: Plan, library: bytes, faults: LoadFaults, edit: str | None) -> None:
     """`edit` is that of a mend which was not applied, and is then the best fix."""
     name = plan.extension.name
     for error, excuse in _errors(plan, faults):
         if faults.is_module and not excuse:
+            if _really_loads(plan, library):
+                return
             raise BuildError(f"{name} would fail to load, as {error.cause}", edit or error.fix)
         excuse = excuse or "the program that loads it may supply that"
         plan.context.note(f"{name} may fail to load ({excuse}), as {error.cause}", warning=True)

@@ -191,7 +191,9 @@ def test_type_in_a_dispatch_macro(work, refusal, name):
         void f(at::Tensor x) { AT_DISPATCH_FLOATING_TYPES(x.type(), "f", [&] {}); }
         """,
     )
-    assert "x.scalar_type()" in refusal(name, *ARCH, "--binding", "torch", "--no-narrow")
+    assert "x.scalar_type()" in refusal(
+        name, *ARCH, "--binding", "torch", "--no-narrow", "--no-mend"
+    )
 
 
 @pytest.mark.toolchains

@@ -30,6 +30,9 @@ def names(log):
         ('identifier "FLT_MIN" is undefined', "float.h"),
         ('namespace "thrust" has no member "sort_by_key"', "thrust/sort.h"),
         ('namespace "thrust" has no member "device"', "thrust/execution_policy.h"),
+        ('name followed by "::" must be a class\n    thrust::sort(a, b);', "thrust/sort.h"),
+        ("'thrust' has not been declared\n  3 | thrust::fill(a, b, 0);", "thrust/fill.h"),
+        ("'isnan' is not a member of 'std'", "cmath"),
     ],
 )
 def test_a_missing_name_calls_for_its_header(message, header):

@@ -99,6 +99,14 @@ def test_every_header_of_the_table_exists(work):
 
 
 @pytest.mark.slow
+def test_thrust_is_used_with_none_of_its_headers(work):
+    body = "int v[] = {3, 1, 2}; thrust::sort(thrust::seq, v, v + 3); return v[2];"
+    work.write("k.cu", f'extern "C" int answer() {{ {body} }}\n')
+    work.gpubuild(*CUDA)
+    assert work.call("k.so") == 3
+
+
+@pytest.mark.slow
 def test_names_that_cuda_13_moved_or_removed(work):
     work.write(
         "k.cu",

@@ -35,6 +35,8 @@ _MISSING_HEADER = (
     r"fatal error: '([^']+)' file not found",
     r"cannot open source file '([^']+)'",
 )
+# With no header of Thrust's at all, the error is about the namespace, and the name is in the line.
+_NO_NAMESPACE = re.compile(r"name followed by '::' must|'thrust'")
 _QUOTES = str.maketrans('"\u2018\u2019', "'" * 3)
 
 
@@ -44,6 +46,9 @@ def _undeclared_names(error: str) -> set[str]:
         for match in re.finditer(pattern, error):
             scope = match.groupdict().get("scope")
             names.add(f"{scope}::{match['name']}" if scope else match["name"])
+    message, _, place = error.partition("\n")
+    if _NO_NAMESPACE.search(message):
+        names.update(re.findall(r"\bthrust::\w+", place))
     return names
 
 

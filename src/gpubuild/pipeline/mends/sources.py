@@ -139,7 +139,7 @@ class SourceMender:
     def _digest(self, mends: Sequence[SourceMend], files: Iterable[str]) -> str:
         """A digest of the lines that a permanent fix would change, and of every directive."""
         # A source need not spell the namespace: thrust::(?:sort) is looked for as (?:sort).
-        words = (mend.lines or mend.undeclared.rpartition("::")[2] for mend in mends)
+        words = (mend.lines or rf"\b(?:{mend.undeclared.rpartition('::')[2]})\b" for mend in mends)
         concerns = re.compile("|".join([r"^\s*#(?!\s*pragma)", *words]))
         return fingerprint([line for line in self._lines(files) if concerns.search(line)])
 

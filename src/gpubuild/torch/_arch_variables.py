@@ -6,8 +6,6 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import psutil
-
 from gpubuild.backends.base import Backend
 from gpubuild.backends.choice import torch_flavour
 from gpubuild.backends.registry import open_backend
@@ -25,6 +23,10 @@ def backend_of(torch: Torch) -> Backend:
 
 def users_environment(environment: Environment, backend: Backend) -> Environment:
     """The environment with the lists of targets that this process was started with."""
+    try:
+        import psutil
+    except ImportError:
+        return environment  # the build will stop for this, and say how to get it
     at_start = psutil.Process().environ()
     return environment.with_variables({name: at_start.get(name) for name in backend.arch_variables})
 

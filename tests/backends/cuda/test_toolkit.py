@@ -216,7 +216,7 @@ def test_a_host_compiler_newer_than_the_toolkit_allows(work, kernel, refusal, to
     assert "gcc 12" in decided(work.build(*COMPILE, env=env), "CUDA host compiler")
     assert work.call("k.so") == 42
     forced = refusal(kernel, "--arch", "8.0", "--allow-unsupported-compiler", env=env)
-    assert "_Float32" in forced and "Set CUDAHOSTCXX" in forced
+    assert "_Float32" in forced and "CUDAHOSTCXX=" in forced
 
 
 @pytest.mark.toolchains

@@ -45,6 +45,7 @@ def test_the_signatures_are_torchs(name):
     assert defaults == list(map(ast.literal_eval, theirs.defaults))
 
 
+@pytest.mark.slow
 def test_run_covers_a_project_that_loads_at_import(work):
     work.write("op.cpp", OPERATOR)
     work.write(

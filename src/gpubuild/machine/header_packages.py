@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from gpubuild.machine.python import Python, is_temporary
 
@@ -22,10 +23,6 @@ _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 _MAX_DEPTH = 3  # of an include folder below its package's
 
 
-def _normalized(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
 def well_known_distribution(name: str, cuda_release: str | None) -> str | None:
     """The name under which PyPI has a well-known package, given either of its names.
 
@@ -33,7 +30,7 @@ def well_known_distribution(name: str, cuda_release: str | None) -> str | None:
     """
     major = (cuda_release or "13").partition(".")[0]
     for installed, imported in _WELL_KNOWN.items():
-        if _normalized(name) in (installed, _normalized(imported)):
+        if canonicalize_name(name) in (installed, canonicalize_name(imported)):
             return installed.format(cuda=major)
     return None
 
@@ -60,7 +57,7 @@ def package_folders(python: Python, name: str) -> list[Path]:
     A copy that was fetched as a build requirement wins. One that only gpubuild's own environment
     has does not count, since it need not be the release that the module will run with.
     """
-    imported = _WELL_KNOWN.get(_normalized(name), name)
+    imported = _WELL_KNOWN.get(canonicalize_name(name), name)
     relative = imported.replace("-", "_").replace(".", "/")
     for entries in ([*filter(is_temporary, python.search_path)], python.own_path):
         folders = [folder for entry in entries if (folder := Path(entry, relative)).is_dir()]

@@ -295,9 +295,14 @@ def _worded(rule: Rule, groups: tuple[str, ...], facts: Facts) -> str:
     return rule.fix.format(*groups, **clauses)
 
 
+def missing_header(error: str) -> str | None:
+    """The header that an error says was not found, as its #include spells it."""
+    match = _MISSING_HEADER.search(error)
+    return next(filter(None, match.groups())) if match else None
+
+
 def known_fix(error: str, facts: Facts) -> str | None:
-    if match := _MISSING_HEADER.search(error):
-        header = next(filter(None, match.groups()))
+    if header := missing_header(error):
         return header_fix(header, facts.cuda_release, facts.on_rocm, facts.wording)
     if match := MISSING_LIBRARY.search(error):
         return library_fix(match[1], facts.cuda_release, facts.wording)

@@ -6,6 +6,7 @@ import re
 
 from gpubuild.pipeline.mends.table import SOURCE_MENDS, SourceMend
 from gpubuild.report.explain import errors_in
+from gpubuild.report.known_errors import missing_header
 
 # How gcc, clang and NVIDIA's front end say that a name is missing. Quotes are made plain first.
 _UNDECLARED = (
@@ -30,18 +31,13 @@ _UNDECLARED = (
     # gcc does not name an enum's missing base type, but quotes the line: enum class A : uint8_t {
     r"\| *enum (?:class |struct )?\w+ *: *(?P<name>[\w:]+)",
 )
-_MISSING_HEADER = (
-    r"fatal error: (\S+): No such file",
-    r"fatal error: '([^']+)' file not found",
-    r"cannot open source file '([^']+)'",
-)
 # With no header of Thrust's at all, the error is about the namespace, and the name is in the line.
 _NO_NAMESPACE = re.compile(r"name followed by '::' must|'thrust'")
 _QUOTES = str.maketrans('"\u2018\u2019', "'" * 3)
 
 
 def _undeclared_names(error: str) -> set[str]:
-    names = {f"<{header}>" for pattern in _MISSING_HEADER for header in re.findall(pattern, error)}
+    names = set()
     for pattern in _UNDECLARED:
         for match in re.finditer(pattern, error):
             scope = match.groupdict().get("scope")
@@ -54,8 +50,9 @@ def _undeclared_names(error: str) -> set[str]:
 
 def mends_for_error(error: str) -> list[SourceMend]:
     """The mends for one error, which is given with the lines that show its place."""
+    header = missing_header(error)
     error = error.translate(_QUOTES)
-    names = _undeclared_names(error)
+    names = _undeclared_names(error) | ({f"<{header}>"} if header else set())
     return [
         mend
         for mend in SOURCE_MENDS

@@ -43,6 +43,7 @@ class Options:
     # A new field goes last, since a caller may pass the others by position.
     no_mend: bool = _flag("Do not mend code that a newer compiler or torch rejects.")
     no_fetch: bool = _flag("Never download a CUDA toolkit.")
+    on_demand: bool = _flag("Compile each CUDA kernel at its first use, and not now.")
 
 
 def option_fields() -> list[Field[Any]]:

@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 TORCH ?= torch==2.14.1
 READY := $(VENV)/.ready
+RUNTIME := src/gpubuild/backends/cuda/on_demand/runtime
 PYTEST := PATH="$(BIN):$$PATH" $(BIN)/python -m pytest
 
 .PHONY: setup demo test lint test-slow test-toolchains test-projects
@@ -27,6 +28,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(RUNTIME)/*.cpp $(RUNTIME)/*.h
+	$(BIN)/clang-tidy --quiet $(RUNTIME)/*.cpp -- -std=c++17 -Wall -Wextra \
+		-isystem $(wildcard $(VENV)/lib/python*/site-packages/nvidia/cu13/include)
 
 test-slow: $(READY)
 	$(PYTEST) -m slow

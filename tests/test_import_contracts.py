@@ -7,7 +7,7 @@ from pathlib import Path
 from support import REPOSITORY
 
 FAULTS = {
-    "narrowing/tool/lexing.py": ("packaging", "gpubuild.errors"),
+    "backends/host/lexing.py": ("packaging", "gpubuild.errors"),
     "pipeline/session.py": ("msgspec",),  # the drop-in reaches this module
 }
 
@@ -21,6 +21,6 @@ def test_an_import_that_would_be_missing_at_run_time_breaks_a_contract(work):
             file.write(f"\n\ndef later():\n    import {', '.join(modules)}\n")
     linter = Path(sys.executable).with_name("lint-imports")
     said = work.run(linter, "--no-cache", env={"PYTHONPATH": "src"}, status=1).stdout
-    assert "gpubuild.narrowing.tool.lexing -> packaging" in said
-    assert "gpubuild.narrowing.tool.lexing -> gpubuild.errors" in said
+    assert "gpubuild.backends.host.lexing -> packaging" in said
+    assert "gpubuild.backends.host.lexing -> gpubuild.errors" in said
     assert "gpubuild.pipeline.session -> msgspec" in said

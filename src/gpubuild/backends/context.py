@@ -26,6 +26,7 @@ class Context:
     # then the same on a machine that has torch or the toolkit in another place.
     installed: Mapping[str, str] = field(default_factory=dict)
     toolkit_headers: tuple[str, ...] = ()
+    may_defer: bool = True  # false once it is known that `on_demand` cannot serve the extension
 
     @property
     def environment(self) -> Environment:

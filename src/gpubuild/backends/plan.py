@@ -26,6 +26,22 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Deferred:
+    """The device code of a source whose kernels are compiled at their first use."""
+
+    key: str  # names the source in the archive and in the cache
+    symbol: str  # what its launch stubs register in place of a fatbin
+    path: str
+    targets: tuple[str, ...]
+    kernel_count: int
+    archive: Blob
+
+
+class CannotDefer(Exception):
+    """The link found that an extension's kernels must be compiled now. The message says why."""
+
+
+@dataclass(frozen=True)
 class Compiled:
     """What came of one source."""
 
@@ -33,6 +49,7 @@ class Compiled:
     log: str = ""
     device_code: Mapping[str, Blob] = field(default_factory=dict)  # by target, as `sm_90`
     readers: tuple[Step, ...] = ()  # the steps that read the source and its headers
+    deferred: Deferred | None = None
 
 
 class Unit(ABC):
@@ -40,6 +57,11 @@ class Unit(ABC):
 
     source: Source
     command: tuple[str, ...]  # the one ordinary compiler command that does the same
+
+    @property
+    def can_be_deferred(self) -> bool:
+        """Whether the `on_demand` option would leave its kernels for their first use."""
+        return False
 
     @abstractmethod
     async def compile(self, engine: Engine) -> Compiled:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import click
@@ -22,25 +22,34 @@ _FORMS: dict[Kind, dict[str, Any]] = {
 }
 
 
-def build_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Add every build option. The command gets them as `given`, None where not typed."""
-    fields = option_fields()
+Command = Callable[..., None]
 
-    @functools.wraps(function)
-    def command(**arguments: Any) -> None:
-        function(given={each.name: arguments.pop(each.name) for each in fields}, **arguments)
 
-    decorated: Callable[..., None] = command
-    for each in reversed(fields):
-        decorated = click.option(
-            *_SHORT.get(each.name, []),
-            f"--{each.name.replace('_', '-')}",
-            is_flag=is_switch(each),
-            default=None,
-            metavar=each.metadata.get("metavar"),
-            help=f"{each.metadata['help']} [{variable_name(each.name)}]",
-        )(decorated)
-    return decorated
+def some_build_options(names: Collection[str]) -> Callable[[Command], Command]:
+    """Add these build options. The command gets them as `given`, None where not typed."""
+    fields = [each for each in option_fields() if each.name in names]
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def command(**arguments: Any) -> None:
+            function(given={each.name: arguments.pop(each.name) for each in fields}, **arguments)
+
+        decorated: Command = command
+        for each in reversed(fields):
+            decorated = click.option(
+                *_SHORT.get(each.name, []),
+                f"--{each.name.replace('_', '-')}",
+                is_flag=is_switch(each),
+                default=None,
+                metavar=each.metadata.get("metavar"),
+                help=f"{each.metadata['help']} [{variable_name(each.name)}]",
+            )(decorated)
+        return decorated
+
+    return decorate
+
+
+build_options = some_build_options([each.name for each in option_fields()])
 
 
 def setting_options(function: Callable[..., None]) -> Callable[..., None]:

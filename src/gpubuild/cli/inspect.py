@@ -26,6 +26,9 @@ def _show_contents(found: Inspection) -> None:
         row("LTO", " ".join(f"lto_{arch}" for arch in found.lto))
     if found.kind == "wheel":
         return
+    if deferred := found.on_demand:
+        counts = (f"{ready:,} for {target}" for target, ready in deferred.ready.items())
+        row("on demand", f"{deferred.kernels:,} kernels; ready: {', '.join(counts)}")
     if found.needed:
         row("needs", "\n".join(f"{n} => {p or 'not found'}" for n, p in found.needed.items()))
     if found.rpath:

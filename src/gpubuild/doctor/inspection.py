@@ -8,13 +8,14 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gpubuild.binaries.contents import Binary, read_binary, read_wheel
 from gpubuild.binaries.devicecode import cuda_for_ptx
 from gpubuild.binaries.elf import Damaged
+from gpubuild.doctor import deferred
 from gpubuild.doctor import load_problems as loading
 from gpubuild.doctor.findings import Problem, release
 from gpubuild.doctor.run_problems import prospect
@@ -47,6 +48,7 @@ class Inspection:
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     members: list[Inspection] = field(default_factory=list)
+    on_demand: deferred.DeferredKernels | None = None
 
 
 def _described(name: str, kind: str, binaries: Iterable[Binary]) -> Inspection:
@@ -105,6 +107,9 @@ def _cuda_release(binary: Binary) -> tuple[int, ...]:
 
 
 def _inspect_binary(binary: Binary, place: str, loader: Loader, machine: Machine) -> Inspection:
+    sources = deferred.deferred_sources(binary.path) if binary.linkage else {}
+    promised = map(deferred.promised_images, sources.values())
+    binary = replace(binary, image_sets=[*binary.image_sets, *promised])
     found = _described(binary.name, binary.kind, [binary])
     found.stamp = binary.stamp
     if binary.linkage:
@@ -122,6 +127,11 @@ def _inspect_binary(binary: Binary, place: str, loader: Loader, machine: Machine
     found.problems += outlook.problems
     found.notes += outlook.notes
     found.runs = outlook.runs if binary.image_sets and found.loads is not False else found.loads
+    if sources:
+        found.on_demand = deferred.count_kernels(sources, machine)
+        if problems := deferred.toolkit_problems(sources, machine):
+            found.problems += problems
+            found.runs = False
     return found
 
 

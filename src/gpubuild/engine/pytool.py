@@ -11,7 +11,14 @@ from gpubuild.engine.step import fingerprint
 
 _PACKAGE = Path(__file__).absolute().parent.parent
 # The code that runs as steps. A file that is missing here would leave stale results in the cache.
-TOOL_SOURCES = ("narrowing/tool/**/*.py", "backends/host/markers.py", "backends/hip/hipify_tool.py")
+TOOL_SOURCES = (
+    "narrowing/tool/**/*.py",
+    "backends/host/lexing.py",
+    "backends/host/markers.py",
+    "backends/cuda/on_demand/archive.py",
+    "backends/cuda/on_demand/bodies.py",
+    "backends/hip/hipify_tool.py",
+)
 _START = (
     "import importlib, sys; sys.path.append(sys.argv[1]);"
     " importlib.import_module(sys.argv[2]).main(*sys.argv[3:])"

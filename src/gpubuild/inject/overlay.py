@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from gpubuild.inject.dependencies import lend
 from gpubuild.inject.fetching import Fetcher
 from gpubuild.inject.hook import DEPENDENCIES, FETCHED, INSTALLER_VARIABLE
 from gpubuild.machine.fetched import FOLDER_VARIABLE, toolkit_dir
+from gpubuild.machine.python import OWN_PYTHON_VARIABLE
 from gpubuild.report.console import say
 from gpubuild.report.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identity
 
@@ -55,6 +57,7 @@ def overlay(
             "PYTHONDONTWRITEBYTECODE": "1",
             FILE_VARIABLE: str(folder / "relay"),
             STREAM_VARIABLE: stream_identity(),
+            OWN_PYTHON_VARIABLE: sys.executable,
         }
 
 

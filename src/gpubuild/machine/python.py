@@ -29,6 +29,8 @@ _BUILD_ENVIRONMENT = re.compile(
     """,
     re.VERBOSE,
 )
+# Under `run` and `install`, the Python in which gpubuild itself is installed.
+OWN_PYTHON_VARIABLE = "_GPUBUILD_OWN_PYTHON"
 # pip isolates a build through these, and so hides the environment that it installs into.
 _ISOLATION = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -67,13 +67,24 @@ def execute(
     with_dependencies: bool,
     side_outputs: Sequence[Output],
 ) -> list[Built]:
-    """Attempt the build until nothing disturbs it. Finished steps carry over between attempts.
+    """Build the plans. `side_outputs` are the files that the caller will write afterwards."""
 
-    `side_outputs` are the files that the caller will write afterwards.
-    """
+    def attempt(engine: Engine) -> Awaitable[list[Built]]:
+        return _attempt(plans, engine, listener, with_dependencies, side_outputs)
+
+    return run_attempts(attempt, machine, options, listener)
+
+
+def run_attempts(
+    attempt: Callable[[Engine], Awaitable[T]],
+    machine: Machine,
+    options: Options,
+    listener: Listener,
+) -> T:
+    """Attempt some work until nothing disturbs it. Finished steps carry over between attempts."""
     store, jobs = machine.store, job_count(options)
 
-    async def until_undisturbed() -> list[Built]:
+    async def until_undisturbed() -> T:
         remedies = [store.leave_cache, store.suspect_damage]
         edits = 0
         async with (
@@ -83,7 +94,8 @@ def execute(
             while True:
                 engine = Engine(machine.environment, store, jobs, listener, shared, cluster)
                 try:
-                    return await _attempt(plans, engine, listener, with_dependencies, side_outputs)
+                    with contextlib.closing(engine):
+                        return await attempt(engine)
                 except _Edited as edit:
                     problem = f"{edit} changed during the build"
                     if (edits := edits + 1) == _ATTEMPTS:
@@ -125,9 +137,8 @@ async def _attempt(
     side_outputs: Sequence[Output],
 ) -> list[Built]:
     builds = [ExtensionBuild(plan, engine, listener) for plan in plans]
-    with contextlib.closing(engine):
-        listener(Planned(sum(len(plan.units) for plan in plans)))
-        outputs = await gather(_output_of(build, engine) for build in builds)
+    listener(Planned(sum(len(plan.units) for plan in plans)))
+    outputs = await gather(_output_of(build, engine) for build in builds)
     _require_no_edits(engine)
     # Whatever can still fail comes before the first output is replaced.
     contents = [engine.store.read(output) for output in outputs]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 
 from gpubuild.backends.cuda.linkcheck import require_device_link
-from gpubuild.backends.plan import Compiled, Plan, Unit
+from gpubuild.backends.plan import CannotDefer, Compiled, Plan, Unit
+from gpubuild.backends.registry import plan_again
 from gpubuild.engine import Blob, Engine, StepFailed, gather
 from gpubuild.events import Listener, SourceFinished
 from gpubuild.narrowing.fallback import NarrowCompile, SourceOutcome
@@ -20,6 +22,7 @@ class ExtensionBuild:
     """One attempt at one plan."""
 
     def __init__(self, plan: Plan, engine: Engine, listener: Listener) -> None:
+        self._first_plan = plan
         self._mends = Mends(plan, engine)
         self._engine = engine
         self._listener = listener
@@ -31,7 +34,14 @@ class ExtensionBuild:
         return self._mends.plan
 
     async def run(self) -> Blob:
-        output = await build_narrowed(self.plan, self._engine, self._build)
+        try:
+            output = await build_narrowed(self.plan, self._engine, self._build)
+        except CannotDefer as obstacle:
+            plan = self._first_plan
+            plan.context.note(f"kernels of {plan.extension.name} are compiled now: {obstacle}")
+            ordinary = plan_again(replace(plan, context=replace(plan.context, may_defer=False)))
+            self._mends = Mends(ordinary, self._engine)
+            output = await build_narrowed(self.plan, self._engine, self._build)
         if self.plan.extension.emit == "shared":
             require_device_link(self._engine.store, output, self.plan.extension.name)
         if self._faults:
@@ -54,7 +64,7 @@ class ExtensionBuild:
                 compiled_with = commands
                 outcomes = await gather(self._compile(unit, ways, reason) for unit in plan.units)
                 self.compiled = [outcome.compiled for outcome in outcomes]
-            stamp = await stamp_units(plan, self._engine, self._mends.for_stamp())
+            stamp = await stamp_units(plan, self._engine, self.compiled, self._mends.for_stamp())
             try:
                 output = await plan.combine(self._engine, [*self.compiled, *stamp])
             except StepFailed as failure:

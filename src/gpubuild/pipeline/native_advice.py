@@ -51,7 +51,7 @@ class NativeAdvice:
 
     def __init__(self, plans: Sequence[Plan], listener: Listener) -> None:
         self._listener = listener
-        self._ran: list[StepFinished] = []
+        self.ran: list[StepFinished] = []
         self._plans = [
             plan
             for plan in plans
@@ -62,12 +62,12 @@ class NativeAdvice:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, StepFinished) and event.status == "ran":
-            self._ran.append(event)
+            self.ran.append(event)
         self._listener(event)
 
     def give(self) -> None:
         """Emit the note, if this build spent anything on targets that are not needed."""
-        if not self._ran:
+        if not self.ran:
             return
         unneeded = [_unneeded(plan) for plan in self._plans]
         if None in unneeded:
@@ -78,7 +78,7 @@ class NativeAdvice:
             sources = plan.extension.sources
             # A source's own list beats --arch.
             paths = {plan.context.relative(s.path) for s in sources if s.backend and not s.archs}
-            steps = [(n, step) for n, step in enumerate(self._ran) if step.source in paths]
+            steps = [(n, step) for n, step in enumerate(self.ran) if step.source in paths]
             timed |= {n: step for n, step in steps if archs and _arch(step.arch or "") in archs}
             # These compilers make the code of all targets in one step.
             in_one_step = any(step.tool in ("nvcc", "hip") for _, step in steps)
@@ -88,7 +88,7 @@ class NativeAdvice:
             total = len({_arch(code) for plan in self._plans for code in plan.targets.codes})
             self._note(counted, f"{len(set(counted))} of the {total} targets")
         elif timed:
-            saved, spent = (sum(s.seconds for s in each) for each in (timed.values(), self._ran))
+            saved, spent = (sum(s.seconds for s in each) for each in (timed.values(), self.ran))
             archs = sorted((_arch(step.arch or "") for step in timed.values()), key=capability)
             self._note(archs, f"{saved:.1f} s of the {spent:.1f} s that this build's steps took")
 

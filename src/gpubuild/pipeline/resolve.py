@@ -78,6 +78,8 @@ def resolve(project: Project, context: Context) -> list[Plan]:
     with problems.gathered():
         choice = choose_backend(project, context.options.backend, context.machine)
         context.decide("back end", choice.value, choice.reason)
+        if context.options.on_demand and choice.value not in ("cuda", "cpu"):
+            context.note("--on-demand is only for CUDA, so every kernel is compiled now")
         for given, extension in zip(extensions, usable, strict=True):
             backend = open_backend(choice.value if given.uses_gpu else "cpu")
             if extension.sources and (plan := _plan(extension, backend, context, problems)):

@@ -7,12 +7,14 @@ import gc
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from gpubuild.backends.context import Context
 from gpubuild.backends.plan import Plan
+from gpubuild.engine import Engine
 from gpubuild.engine.cache.store import Store, cache_dir, size_limit
 from gpubuild.engine.cache.upkeep import trim_when_due
 from gpubuild.engine.process import require_room
@@ -23,13 +25,15 @@ from gpubuild.events import Event, Finished, Listener, Note, ignore
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Options, Project
 from gpubuild.pipeline import overwrites
-from gpubuild.pipeline.execute import Built, execute
+from gpubuild.pipeline.execute import Built, execute, run_attempts
 from gpubuild.pipeline.native_advice import NativeAdvice
+from gpubuild.pipeline.on_demand_advice import advise_on_demand
 from gpubuild.pipeline.overwrites import Output, WouldOverwrite
 from gpubuild.pipeline.preflight import clashing_outputs
 from gpubuild.pipeline.resolve import resolve
 from gpubuild.report.journal import Journal
 
+T = TypeVar("T")
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
@@ -46,6 +50,7 @@ class Session:
         self.options = options
         self.has_executed = False
         self.side_outputs: list[Output] = []  # what the command writes besides the plans' outputs
+        self.listener: Listener = journal
         self._journal = journal
         self._announced: set[Event] = set()
         self._withheld: list[Event] | None = None
@@ -60,6 +65,12 @@ class Session:
 
     def plan(self, project: Project) -> list[Plan]:
         """A plan for each extension, or an error that lists all that is wrong with them."""
+        if project.for_shipping and self.options.on_demand:
+            raise UsageError(
+                "a wheel to ship cannot be built with --on-demand, as it would need this machine's"
+                " toolkit at each kernel's first use",
+                "leave out --on-demand, and unset GPUBUILD_ON_DEMAND",
+            )
         context = Context(
             project.root, self.options, self.machine, self.announce, project.for_shipping
         )
@@ -87,9 +98,15 @@ class Session:
             plans, self.machine, self.options, advice, with_dependencies, self.side_outputs
         )
         advice.give()
+        advise_on_demand(plans, advice.ran, self._journal)
         outputs = tuple(str(plan.extension.output) for plan in plans)
         self._journal(Finished(outputs, self._journal.seconds))
         return built
+
+    def run(self, attempt: Callable[[Engine], Awaitable[T]]) -> T:
+        """Run steps that belong to no plan."""
+        self.has_executed = True
+        return run_attempts(attempt, self.machine, self.options, self._journal)
 
 
 @contextlib.contextmanager

@@ -65,7 +65,17 @@ def _facts(plan: Plan) -> dict[str, Any]:
     }
 
 
-async def stamp_units(plan: Plan, engine: Engine, mends: list[dict[str, str]]) -> list[Compiled]:
+def _on_demand(plan: Plan, compiled: Sequence[Compiled]) -> dict[str, Any]:
+    """Such a library is never shipped, so its stamp may name the nvcc that it relies on."""
+    counts = [unit.deferred.kernel_count for unit in compiled if unit.deferred]
+    if not (counts and plan.toolkit):
+        return {}
+    return {"on_demand": {"kernels": sum(counts), "nvcc": plan.toolkit.path}}
+
+
+async def stamp_units(
+    plan: Plan, engine: Engine, compiled: Sequence[Compiled], mends: list[dict[str, str]]
+) -> list[Compiled]:
     """The stamp's object for a shared library, and nothing for any other output."""
     extension, compiler = plan.extension, plan.compiler
     if extension.emit != "shared":
@@ -74,10 +84,11 @@ async def stamp_units(plan: Plan, engine: Engine, mends: list[dict[str, str]]) -
     raw = [*extension.defaults.host_flags, *extension.settings.host_flags]
     flags = [word for pair in itertools.pairwise(raw) if pair[0] == "-arch" for word in pair]
     flags += [flag for flag in raw if flag.startswith(("--target=", "-mmacosx-", "-m32"))]
+    facts = _facts(plan) | _on_demand(plan, compiled) | ({"mends": mends} if mends else {})
     step = compile_step(
         compiler,
         [*compiler.flags, *flags, "-fPIC", "-g0", "-fno-lto", "-w"],
-        engine.store.put(stamp_source(_facts(plan) | ({"mends": mends} if mends else {}))),
+        engine.store.put(stamp_source(facts)),
         owner=extension.name,
         source=extension.name,
     )

@@ -22,6 +22,7 @@ from typing import Any
 #       its source if it was built in place, and the optional extensions that were asked for
 #   binary, is_module: the file to load, and whether it is a Python module or a plain library
 #   backend, toolkit, targets, cxx11_abi, torch, torch_*: what the binary was built with and for
+#   on_demand: if its kernels are compiled at their first use, the `nvcc` whose toolkit does that
 #   skipped, fix: only if the extension was not built, the reason and the remedy
 _FACTS: dict[str, Any] = {}
 _FOLDER = os.path.dirname(os.path.realpath(__file__))
@@ -190,6 +191,21 @@ def _warn_of_uncovered_gpus() -> None:
         )
 
 
+def _warn_of_missing_toolkit() -> None:
+    """Warn now, since a kernel's first use may come hours into a run."""
+    nvcc = (_FACTS.get("on_demand") or {}).get("nvcc")
+    may_compile = os.environ.get("GPUBUILD_NO_JIT", "").lower() in ("", "0", "false", "no", "off")
+    if nvcc and may_compile and not os.path.exists(nvcc):
+        warnings.warn(
+            f"{__name__} compiles its kernels on demand with {_FACTS['toolkit']}, but {nvcc} is"
+            " gone, so one that is not in the cache needs another copy of that release\nfix: put"
+            " the toolkit back; or, if `gpubuild finish` has compiled them all, set"
+            f" GPUBUILD_NO_JIT=1; or build it again: {_rebuild_command()}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
 def _open(path: str) -> ModuleType | ctypes.CDLL:
     """Load the binary. A Python module takes this module's place in `sys.modules`."""
     if not _FACTS["is_module"]:
@@ -258,6 +274,7 @@ def _load() -> None:
         if mismatch := _torch_mismatch(torch):
             raise _import_error(mismatch)
     _warn_of_uncovered_gpus()
+    _warn_of_missing_toolkit()
     loaded = _open_or_explain(os.path.join(_FOLDER, binary), torch)
     if isinstance(loaded, ctypes.CDLL):
         globals()["library"] = loaded

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from gpubuild.backends.host.lexing import masked, words
 from gpubuild.backends.host.markers import read_text
 from gpubuild.narrowing.tool import declarations as kinds
 from gpubuild.narrowing.tool.effects import has_effect_if_unused
 from gpubuild.narrowing.tool.index import DeclarationIndex
-from gpubuild.narrowing.tool.lexing import masked, words
 from gpubuild.narrowing.tool.preprocessed import PreprocessedText
 from gpubuild.narrowing.tool.required_classes import has_converting_constructor
 from gpubuild.narrowing.tool.rule import is_used_by_name_only

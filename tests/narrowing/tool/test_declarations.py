@@ -2,11 +2,11 @@
 
 import pytest
 
+from gpubuild.backends.host.lexing import masked
 from gpubuild.narrowing.tool import declarations as kinds
 from gpubuild.narrowing.tool.bodies import becomes_a_declaration, has_host_only_body
 from gpubuild.narrowing.tool.effects import has_effect_if_unused
 from gpubuild.narrowing.tool.index import DeclarationIndex
-from gpubuild.narrowing.tool.lexing import masked
 from gpubuild.narrowing.tool.required_classes import required_classes
 
 TYPES = """

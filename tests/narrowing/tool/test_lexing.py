@@ -2,13 +2,13 @@
 
 import pytest
 
+from gpubuild.backends.host import lexing
 from gpubuild.backends.host.markers import (
     FOLDED_NEWLINE,
     fold_raw_strings,
     relocate,
     unfold_raw_strings,
 )
-from gpubuild.narrowing.tool import lexing
 from gpubuild.narrowing.tool.preprocessed import PreprocessedText
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpubuild.narrowing.tool.lexing import ParseError
+from gpubuild.backends.host.lexing import ParseError
 from gpubuild.narrowing.tool.statements import statements
 
 STATEMENTS = [

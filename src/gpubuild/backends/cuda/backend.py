@@ -10,6 +10,7 @@ from pathlib import Path
 from gpubuild.backends.base import Backend
 from gpubuild.backends.context import Context
 from gpubuild.backends.cuda import device_file, lto
+from gpubuild.backends.cuda.deferrable import obstacle
 from gpubuild.backends.cuda.device_link import device_link_step
 from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
 from gpubuild.backends.cuda.flags import is_relocatable
@@ -141,12 +142,18 @@ class CudaBackend(Backend):
             host = relocatable[0].compiler if relocatable else compiler
             with_lto = any(lto.is_wanted(setup.options) for setup in relocatable)
             device_link = device_link_step(context, extension, toolkit, host, targets, with_lto)
-        linker = Linker(context, extension, compiler, ["-lcudadevrt"] if device_link else [])
+        link_flags = ["-lcudadevrt"] if device_link else []
+        linker = Linker(context, extension, compiler, link_flags)
 
         async def combine(engine: Engine, compiled: Sequence[Compiled]) -> Blob:
             objects = [blob for unit in compiled for blob in unit.objects]
             if device_link:
                 objects.append((await engine.run(device_link(objects)))[OBJECT])
+            if deferred := [unit.deferred for unit in compiled if unit.deferred]:
+                from gpubuild.backends.cuda.on_demand.linking import DeferredLinker
+
+                with_runtime = DeferredLinker(context, extension, compiler, toolkit, link_flags)
+                return await with_runtime.link(engine, objects, deferred)
             return await linker.link(engine, objects)
 
         return Plan(
@@ -162,7 +169,20 @@ class CudaBackend(Backend):
         )
 
 
+def _is_deferred(setup: Setup) -> bool:
+    context = setup.context
+    if not (context.options.on_demand and context.may_defer):
+        return False
+    if why := obstacle(setup):
+        context.note(f"kernels of {setup.extension.name} are compiled now: {why}")
+    return not why
+
+
 def _unit(setup: Setup, source: Source) -> Unit:
+    if _is_deferred(setup):
+        from gpubuild.backends.cuda.on_demand.unit import DeferredUnit
+
+        return DeferredUnit(setup, source)
     if setup.recipe:
         return SplitUnit(setup, source)
     plain = setup.plain_nvcc(source)

@@ -26,7 +26,7 @@ from gpubuild.flags.host import (
 from gpubuild.flags.nvcc import values
 from gpubuild.model import Source
 
-_MODULE_ID, STUB, FATBIN = "unit.module_id", "unit.stub.c", "unit.fatbin.c"
+MODULE_ID, STUB, FATBIN = "unit.module_id", "unit.stub.c", "unit.fatbin.c"
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,17 @@ class DeviceSteps:
         self.real_paths = has_line_info or has_debug_info(self.recipe.host_compile)
 
     async def preprocess(
-        self, engine: Engine, text_filter: TextFilter | None, *, with_host: bool
+        self,
+        engine: Engine,
+        text_filter: TextFilter | None,
+        *,
+        with_host: bool,
+        only: Sequence[DevicePass] = (),
     ) -> Text:
-        """Preprocess the source for each device pass, and for the host if that is wanted."""
+        """Preprocess the source for each device pass or `only` some, and perhaps for the host."""
         setup = self._setup
         flags = {"host": self.recipe.host_preprocess} if with_host else {}
-        flags |= {device.arch: device.preprocess for device in self.recipe.devices}
+        flags |= {device.arch: device.preprocess for device in only or self.recipe.devices}
         steps = tuple(
             preprocess_step(
                 setup.context,
@@ -124,7 +129,7 @@ class DeviceSteps:
         seconds_per_mb: float,
     ) -> Step:
         """A step of cudafe++ or cicc. `seconds_per_mb` of text estimates the chain behind it."""
-        inputs = {TEXT: text, _MODULE_ID: engine.store.put(self.module_id.encode())}
+        inputs = {TEXT: text, MODULE_ID: engine.store.put(self.module_id.encode())}
         step = self.tool_step(command, inputs, outputs)
         size = megabytes(text)
         return replace(step, memory_mb=int(250 + 160 * size), priority=seconds_per_mb * size)

@@ -12,6 +12,7 @@ import os
 from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 
+from gpubuild.backends.cuda.deferrable import obstacle
 from gpubuild.backends.cuda.device import FATBIN, STUB, DeviceSteps, PassOutput
 from gpubuild.backends.cuda.flags import is_relocatable
 from gpubuild.backends.cuda.recipe import PLACEHOLDER_PREFIX
@@ -55,6 +56,10 @@ class SplitUnit(TextUnit):
         self.command = self._plain.command
         # The device link, and a caller who asked for one object, need the fatbin beside its stubs.
         self._fatbin_apart = setup.extension.emit != "obj" and not is_relocatable(setup.options)
+
+    @property
+    def can_be_deferred(self) -> bool:
+        return not obstacle(self._setup)
 
     async def preprocess(self, engine: Engine, text_filter: TextFilter | None) -> Text:
         return await self._device.preprocess(engine, text_filter, with_host=True)

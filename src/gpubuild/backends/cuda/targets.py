@@ -150,6 +150,13 @@ class CudaTargetChooser(TargetChooser[CudaTargets]):
         self._toolkit = toolkit
         self.in_flags = self._read_flags(options)
 
+    def choose(self) -> CudaTargets:
+        context = self.context
+        # Such a build is for this machine, whatever the project or a variable lists.
+        if context.options.on_demand and not context.options.arch and (visible := self.detected()):
+            return self._with_projects_suffixes(visible)
+        return super().choose()
+
     def required(self, archs: ArchList) -> CudaTargets:
         targets = self._expanded(archs.parse(), archs.origin, archs.reason)
         lacking = ordered(arch for arch, _ in targets.pairs if not _supports(self._toolkit, arch))

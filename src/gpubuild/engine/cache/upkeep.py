@@ -19,13 +19,14 @@ from gpubuild.engine.cache.store import FORMAT
 
 # The cache may have been pointed at a folder that also holds a user's files. So a file is counted
 # or deleted only if gpubuild could have given it its path, here relative to the format's folder.
-_OWN_FOLDERS = ("blobs", "records", "locks", "logs", "jit")
+_OWN_FOLDERS = ("blobs", "records", "locks", "logs", "jit", "kernels")
 _OWN_PATH = re.compile(
     r"""
       (?:blobs|records) / [0-9a-f]{2} / [0-9a-f]{64}
     | locks / [0-9a-f]{4}
     | logs / [0-9]{8}-[0-9]{6}-[0-9]+-[0-9]+\.log       # logs/20260131-093000-4371-783632.log
     | jit / [0-9a-f]{32} / \w+ (?: \.(?:so|cpp|cu|hip|sycl|mm|metal) )?
+    | kernels / [0-9a-f]{32} / \w+ - (?: all | [0-9a-f]{8} ) (?: \.lock )?
     | .+ / \.gpubuild-[0-9a-f]{16}\.partial
     """,
     re.VERBOSE,
@@ -56,7 +57,7 @@ def _deletable_files(cache: Path) -> Iterator[_CacheFile]:
                     continue
                 with contextlib.suppress(OSError):
                     stat = os.stat(path)
-                    may_be_in_use = kind == "locks" or name.endswith(".partial")
+                    may_be_in_use = kind == "locks" or name.endswith((".partial", ".lock"))
                     is_abandoned = time.time() - stat.st_mtime > _ABANDONED_SECONDS
                     if not may_be_in_use or is_abandoned:
                         yield _CacheFile(stat.st_mtime, stat.st_size, path)

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import re
 
+from gpubuild.backends.host.lexing import words
 from gpubuild.narrowing.tool.declarations import CONSTRUCTOR, Declaration
-from gpubuild.narrowing.tool.lexing import words
 
 # With one of these words in its head, a function keeps its body. The compiler may read the body
 # for a constant or a return type, or emit it unasked, and a function-try-block has several bodies.

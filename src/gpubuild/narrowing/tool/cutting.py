@@ -11,11 +11,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gpubuild.backends.host.lexing import masked
 from gpubuild.backends.host.markers import FOLDED_NEWLINE
 from gpubuild.narrowing.tool.bodies import becomes_a_declaration, start_of_emptied_text
 from gpubuild.narrowing.tool.declarations import CLASS, Declaration
 from gpubuild.narrowing.tool.index import FOREIGN_PLACEHOLDER, DeclarationIndex
-from gpubuild.narrowing.tool.lexing import masked
 from gpubuild.narrowing.tool.preprocessed import Piece
 from gpubuild.narrowing.tool.rule import KeepRule
 from gpubuild.narrowing.tool.statements import Statement

@@ -18,7 +18,7 @@ import re
 from collections.abc import Set
 from typing import NamedTuple
 
-from gpubuild.narrowing.tool.lexing import (
+from gpubuild.backends.host.lexing import (
     IDENTIFIER,
     ParseError,
     after_group,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 
+from gpubuild.backends.host.lexing import words
 from gpubuild.narrowing.tool.declarations import (
     ALIAS,
     CLASS,
@@ -20,7 +21,6 @@ from gpubuild.narrowing.tool.declarations import (
     Declaration,
 )
 from gpubuild.narrowing.tool.index import DeclarationIndex
-from gpubuild.narrowing.tool.lexing import words
 
 # An attribute that makes the compiler emit its subject, as in `__attribute__((__used__))`.
 # It is found only if it is the first in its list.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
+from gpubuild.backends.host.lexing import IDENTIFIER, without_attributes, words
 from gpubuild.narrowing.tool.declarations import (
     ALIAS,
     CLASS,
@@ -19,7 +20,6 @@ from gpubuild.narrowing.tool.declarations import (
     VARIABLE,
     Declaration,
 )
-from gpubuild.narrowing.tool.lexing import IDENTIFIER, without_attributes, words
 from gpubuild.narrowing.tool.statements import Statement, statements
 
 # This stands in the code wherever text that is not torch's lay between two of torch's pieces.

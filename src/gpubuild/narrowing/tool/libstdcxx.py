@@ -12,7 +12,7 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from gpubuild.narrowing.tool.lexing import written_words
+from gpubuild.backends.host.lexing import written_words
 from gpubuild.narrowing.tool.origins import Origins, text_of, words_of
 from gpubuild.narrowing.tool.preprocessed import Inclusion
 

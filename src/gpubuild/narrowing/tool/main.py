@@ -25,6 +25,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gpubuild.backends.host.lexing import ParseError, words
 from gpubuild.backends.host.markers import (
     fold_raw_strings,
     read_text,
@@ -37,7 +38,6 @@ from gpubuild.narrowing.tool.intrinsics import (
     drop_intrinsics_if_unused,
     intrinsics_headers_of_torch,
 )
-from gpubuild.narrowing.tool.lexing import ParseError, words
 from gpubuild.narrowing.tool.libstdcxx import drop_unused_components
 from gpubuild.narrowing.tool.origins import Origins, words_of
 from gpubuild.narrowing.tool.preprocessed import PreprocessedText

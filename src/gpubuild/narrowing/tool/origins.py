@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 
-from gpubuild.narrowing.tool.lexing import written_words
+from gpubuild.backends.host.lexing import written_words
 from gpubuild.narrowing.tool.preprocessed import Inclusion, PreprocessedText
 from gpubuild.narrowing.tool.torch_layout import TorchLayout
 

@@ -12,8 +12,8 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
+from gpubuild.backends.host.lexing import LINE_MARKER
 from gpubuild.backends.host.markers import QUOTED_PATH, unquote
-from gpubuild.narrowing.tool.lexing import LINE_MARKER
 
 # A line marker up to the end of its path, as in `# 12 "dir/a.h"`.
 _LOCATION = re.compile(rf'\n# [0-9]+ "(?P<path>{QUOTED_PATH})"')

@@ -11,6 +11,13 @@ import functools
 import re
 from typing import NamedTuple
 
+from gpubuild.backends.host.lexing import (
+    IDENTIFIER,
+    ParseError,
+    after_group,
+    split_at_commas,
+    words,
+)
 from gpubuild.narrowing.tool.declarations import (
     CLASS,
     CONSTRUCTOR,
@@ -20,13 +27,6 @@ from gpubuild.narrowing.tool.declarations import (
     Declaration,
 )
 from gpubuild.narrowing.tool.index import DeclarationIndex
-from gpubuild.narrowing.tool.lexing import (
-    IDENTIFIER,
-    ParseError,
-    after_group,
-    split_at_commas,
-    words,
-)
 
 # A parameter such as `const ::c10::List<T>& values` is read in three parts: this pattern, then
 # any template arguments, and then `_AFTER_TYPE`.

@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from gpubuild.backends.host.lexing import words
 from gpubuild.narrowing.tool.bodies import has_host_only_body, start_of_emptied_text
 from gpubuild.narrowing.tool.declarations import (
     ALIAS,
@@ -30,7 +31,6 @@ from gpubuild.narrowing.tool.declarations import (
 )
 from gpubuild.narrowing.tool.effects import has_effect_if_unused, is_emitted_unoptimised
 from gpubuild.narrowing.tool.index import DeclarationIndex
-from gpubuild.narrowing.tool.lexing import words
 from gpubuild.narrowing.tool.reachability import Reachability
 from gpubuild.narrowing.tool.required_classes import required_classes
 

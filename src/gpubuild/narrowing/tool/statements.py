@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpubuild.narrowing.tool.lexing import ParseError, after_group, without_attributes
+from gpubuild.backends.host.lexing import ParseError, after_group, without_attributes
 
 _BRACE_OR_SEMICOLON = re.compile(r"[{};]")
 # Any number of labels, as in `public: private :`.

@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpubuild.backends.host.lexing import IDENTIFIER, words
 from gpubuild.narrowing.tool.declarations import (
     ALIAS,
     CLASS,
@@ -25,7 +26,6 @@ from gpubuild.narrowing.tool.declarations import (
     Declaration,
 )
 from gpubuild.narrowing.tool.index import DeclarationIndex
-from gpubuild.narrowing.tool.lexing import IDENTIFIER, words
 
 # These three are followed by a name with its innermost namespace, such as `at::Tensor`.
 NAMES = "names "  # This fact is also recorded without the namespace.

@@ -63,7 +63,7 @@ _TOKEN_IN_LIST = re.compile(
 
 
 class ParseError(Exception):
-    """The code is not of a form that the narrower knows."""
+    """The code is not of a form that the text tools know."""
 
 
 def words(text: str) -> set[str]:

@@ -1,0 +1,218 @@
+"""Compiles a deferred source from its archive: one kernel, or all of it.
+
+There are three ways to PTX, and from there the build's own ptxas and fatbinary commands go on.
+
+- **Whole.** The steps of an ordinary build.
+- **Alone.** cicc, with the other kernels' bodies left out. Each kernel pays for parsing the source.
+- **Linked.** cicc stops at LTO IR, once, and nvlink takes one kernel from that in under a second.
+
+Linking is the quickest, unless instantiating all the kernels takes long, which only trying can
+show. So a source's first kernel is compiled alone, while another core tries to make the IR.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from gpubuild.backends.cuda.device import MODULE_ID, STUB
+from gpubuild.backends.cuda.on_demand.archive import Archive
+from gpubuild.backends.cuda.on_demand.bodies import kernel_tags
+from gpubuild.backends.cuda.on_demand.description import FATBIN_FILE, Description
+from gpubuild.backends.cuda.on_demand.shared_state import (
+    uses_function_pointer,
+    uses_shared_variable,
+)
+from gpubuild.backends.cuda.on_demand.steps import bodies_step
+from gpubuild.backends.cuda.on_demand.tools import LtoLinker
+from gpubuild.backends.host.preprocess import TEXT, megabytes
+from gpubuild.engine import Blob, Engine, Program, Result, Step, StepFailed
+from gpubuild.engine.step import fingerprint
+from gpubuild.engine.waiting import stop, within
+
+T = TypeVar("T")
+
+_PTX, _CUBIN, _LOWERED, _IR = "unit.ptx", "unit.cubin", "unit.gpu", "unit.ltoir"
+# How much longer than the first kernel the IR may take, and still be waited for.
+_IR_GRACE_SECONDS = 5.0
+# The words of cicc's command that mean the same under LTO: its front end's, and these.
+_SAME_UNDER_LTO = re.compile(
+    r"""
+      [^-].* | --(?!X|device-(?:debug|O)).+
+    | -(?: arch | m64 | o | w | O3 | tused | maxreg | fast-math | generate-line-info )
+    | -(?: ftz | prec_div | prec_sqrt | fmad ) = [01]
+    """,
+    re.VERBOSE,
+)
+
+
+class SourceCompiler:
+    """Makes fatbins of one source, each for one target."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        archive: Archive,
+        source: Description,
+        tools: Mapping[str, Program],
+        linker: LtoLinker | None = None,
+    ) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self._archive = archive
+        self._source = source
+        self._tools = tools
+        self._linker = linker
+        self._texts: dict[str, Blob] = {}
+
+    async def whole(self, code: str) -> Blob:
+        arch = self._source.targets[code].arch
+        made = await self._with_each_text(arch, lambda text: self._cicc(arch, text, (_PTX, STUB)))
+        return await self._fatbin(code, made[_PTX])
+
+    async def kernel(self, code: str, name: str) -> Blob | None:
+        """The fatbin of one kernel, or None if it has to be loaded with the whole source."""
+        arch = self._source.targets[code].arch
+        known = self._store.load(self._ir_key(arch))  # [] if there is to be no IR
+        if known and self._store.has(Blob(*known)):
+            if ptx := await self._linked(arch, Blob(*known), name):
+                return await self._fatbin_apart(code, ptx, name)
+            self._store.save(self._ir_key(arch), known := [])
+        tries_ir = known != [] and self._suits_lto(arch)
+        making_ir = [asyncio.ensure_future(self._make_ir(code))] if tries_ir else []
+        try:
+            made = await self._alone(arch, name)
+            fatbin = made and await self._fatbin_apart(code, made[_PTX], name)
+            if made and fatbin and making_ir:
+                # A kernel that unfolds into more than the source's text costs more than parsing.
+                is_heavy = made[_LOWERED].size > self._text(self._source.passes[arch].texts[0]).size
+                ir = None
+                with contextlib.suppress(asyncio.TimeoutError):
+                    ir = await within(0 if is_heavy else _IR_GRACE_SECONDS, making_ir[0])
+                self._store.save(self._ir_key(arch), [ir.digest, ir.size] if ir else [])
+            return fatbin or None
+        finally:
+            await stop(making_ir)
+
+    def _read(self, blob: Blob) -> str:
+        return self._store.read(blob).decode("latin-1")
+
+    def _text(self, name: str) -> Blob:
+        if name not in self._texts:
+            self._texts[name] = self._store.put(self._archive.read(name))
+        return self._texts[name]
+
+    async def _with_each_text(self, arch: str, attempt: Callable[[Blob], Awaitable[T]]) -> T:
+        *narrowed, as_written = self._source.passes[arch].texts
+        for name in narrowed:
+            with contextlib.suppress(StepFailed):
+                return await attempt(self._text(name))
+        return await attempt(self._text(as_written))
+
+    def _step(
+        self,
+        tool: str,
+        words: Sequence[str],
+        inputs: Mapping[str, Blob],
+        outputs: Sequence[str],
+        arch: str,
+    ) -> Step:
+        program = self._linker.nvlink if self._linker and tool == "nvlink" else self._tools[tool]
+        return Step(
+            tool,
+            ((program, *words),),
+            tuple(outputs),
+            inputs,
+            priority=100,
+            owner=self._source.extension,
+            source=self._source.path,
+            arch=arch,
+        )
+
+    def _cicc(
+        self, arch: str, text: Blob, outputs: Sequence[str], *, to_ir: bool = False
+    ) -> Awaitable[Result]:
+        words = self._source.passes[arch].cicc
+        if to_ir:
+            words = [*(_IR if word == _PTX else word for word in words), "-lto"]
+        inputs = {TEXT: text, MODULE_ID: self._store.put(self._source.module_id.encode())}
+        step, size = self._step("cicc", words, inputs, outputs, arch), megabytes(text)
+        priority = 0 if to_ir else size
+        return self._engine.run(replace(step, memory_mb=int(250 + 160 * size), priority=priority))
+
+    async def _alone(self, arch: str, name: str) -> Result | None:
+        """cicc's result for one kernel, or None if only the whole source will do."""
+        source = self._source
+
+        async def attempt(text: Blob) -> Result:
+            step = bodies_step(text, str(source.kernels[name]), source.extension, source.path, arch)
+            return await self._cicc(arch, (await self._engine.run(step))[TEXT], (_PTX, _LOWERED))
+
+        try:
+            made = await self._with_each_text(arch, attempt)
+        except StepFailed:
+            return None  # if the fault is the kernel's own, the unaltered text will say so too
+        if kernel_tags(self._read(made[_PTX])).get(name) != 0:
+            return None  # its body did not come back
+        return None if uses_shared_variable(self._read(made[_LOWERED])) else made
+
+    def _ir_key(self, arch: str) -> str:
+        tools = (self._tools["cicc"], *([self._linker.nvlink] if self._linker else []))
+        device = self._source.passes[arch]
+        identities = [each.identity for each in tools]
+        return fingerprint("IR", identities, device.texts, device.cicc, self._source.module_id)
+
+    def _suits_lto(self, arch: str) -> bool:
+        has_usual_flags = all(map(_SAME_UNDER_LTO.fullmatch, self._source.passes[arch].cicc))
+        return bool(self._linker) and has_usual_flags and len(self._source.kernels) > 1
+
+    async def _make_ir(self, code: str) -> Blob | None:
+        """The whole source's IR in a fatbin, or None if kernels cannot be taken from it."""
+        target = self._source.targets[code]
+        arch, text = target.arch, self._text(self._source.passes[target.arch].texts[0])
+        # The fatbin carries flags such as -ftz to the link, as it does under nvcc's -dlto.
+        words = [word for word in target.fatbinary if not word.startswith("--image")]
+        words.append(f"--image3=kind=nvvm,sm={arch.removeprefix('compute_')},file={_IR}")
+        with contextlib.suppress(StepFailed):
+            made = await self._cicc(arch, text, (_IR, _LOWERED), to_ir=True)
+            # The link would take a variable that only other kernels write for a constant.
+            if not uses_shared_variable(self._read(made[_LOWERED])):
+                step = self._step("fatbinary", words, {_IR: made[_IR]}, (FATBIN_FILE,), arch)
+                return (await self._engine.run(step))[FATBIN_FILE]
+        return None
+
+    async def _linked(self, arch: str, ir: Blob, name: str) -> Blob | None:
+        """The PTX of one kernel, and of any others whose names contain its name."""
+        assert self._linker
+        real = arch.replace("compute", "sm")
+        words = [f"-arch={real}", "-lto", "-nvvmpath=.", f"-kernels-used={name}", "-emit-ptx"]
+        words += [FATBIN_FILE, "-o", _PTX]
+        step = self._step("nvlink", words, {FATBIN_FILE: ir}, [_PTX], arch)
+        # nvlink looks for its optimiser only below lib64, and NVIDIA's wheels have it elsewhere.
+        lending = (("mkdir", "lib64"), ("ln", "-s", self._linker.libnvvm, "lib64/libnvvm.so"))
+        step = replace(step, commands=(*lending, *step.commands), local_only=True)
+        with contextlib.suppress(StepFailed):
+            ptx = (await self._engine.run(step))[_PTX]
+            if name in kernel_tags(self._read(ptx)):
+                return ptx
+        return None
+
+    async def _fatbin_apart(self, code: str, ptx: Blob, name: str) -> Blob | None:
+        if uses_function_pointer(self._read(ptx)):
+            return None
+        return await self._fatbin(code, ptx, [f"--entry={name}"])
+
+    async def _fatbin(self, code: str, ptx: Blob, selection: Sequence[str] = ()) -> Blob:
+        target, images = self._source.targets[code], {_PTX: ptx}
+        if target.ptxas:
+            outputs = [_CUBIN] if _CUBIN in target.ptxas else []
+            step = self._step("ptxas", [*target.ptxas, *selection], images, outputs, code)
+            size = megabytes(ptx)
+            step = replace(step, memory_mb=int(100 + 60 * size), priority=3 * size)
+            images = dict((await self._engine.run(step)).outputs) or images
+        step = self._step("fatbinary", target.fatbinary, images, (FATBIN_FILE,), code)
+        return (await self._engine.run(step))[FATBIN_FILE]

@@ -1,4 +1,4 @@
-"""Builds libraries with --on-demand, and calls them on a stand-in for CUDA's runtime or on a GPU."""
+"""Builds libraries with --on-demand, and calls them on a stand-in runtime or on a GPU."""
 
 import json
 import re

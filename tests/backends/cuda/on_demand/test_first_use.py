@@ -31,7 +31,7 @@ BROKEN = """
     #include <cstdio>
     #include <stdexcept>
     template <int N> __global__ void checked() { static_assert(N == 1, "only one will do"); }
-    extern "C" int run(int n) { n == 1 ? checked<1><<<1, 1>>>() : checked<2><<<1, 1>>>(); return 0; }
+    extern "C" int run(int n) { return (n == 1 ? checked<1> : checked<2>)<<<1, 1>>>(), 0; }
     extern "C" int run_and_catch(int n) try { return run(n); }
     catch (const std::exception& error) { return fprintf(stderr, "caught: %s", error.what()), -2; }
 """
@@ -277,7 +277,6 @@ def test_every_call_that_takes_a_kernel_or_a_variable_loads_it_first(work, toolk
         if name == "InitModule":
             assert said.startswith("module 1\n__cudaInitModule module 1\n")
             continue
-        # Cases that replace a node launch a kernel first, and so would hide a missing wrapper.
         assert name in said and "unregistered" not in said, said
 
 

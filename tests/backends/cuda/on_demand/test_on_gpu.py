@@ -52,7 +52,8 @@ def test_a_torch_module_raises_in_python_and_goes_on(work):
           return out.item<float>();
         }
         """
-        module = gpubuild.load_inline("m", "float filled(int);", source, None, "filled", on_demand=True)
+        declared = "float filled(int);"
+        module = gpubuild.load_inline("m", declared, source, functions="filled", on_demand=True)
         try:
             module.filled(3)
         except RuntimeError as error:

@@ -1,0 +1,196 @@
+"""--on-demand against torch's builder on unedited projects, for docs/on-demand.md. Needs a GPU.
+
+    python benchmarks/on_demand.py causal-conv1d mamba-ssm flash-attn
+    python benchmarks/on_demand.py flash-attn-4-archs
+
+All the builds run at once, so that both builders see the same load, and their CPU times are
+compared. Launches are timed afterwards, on a quiet machine. It needs ninja and cuobjdump.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from builders import builder
+from measure import measure
+from on_demand_code import count_same_code
+from projects import LARGE_PROJECTS, PROJECTS, Edit, RealProject
+
+HERE = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Case:
+    project: RealProject
+    env: dict[str, str] = field(default_factory=dict)
+    arch: str = "9.0"
+    baseline_edit: Edit | None = None  # torch's builder cannot override a hard-coded list of archs
+    sample: tuple[str, ...] = ()  # the CUDA sources that torch's builder compiles, if not all
+
+
+def _flash_sources(*names: str) -> tuple[str, ...]:
+    return tuple(f"flash_{name}_sm80.cu" for name in names)
+
+
+_FLASH = {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
+CASES = {
+    "causal-conv1d": Case(
+        PROJECTS["causal-conv1d"], baseline_edit=PROJECTS["causal-conv1d"].baseline_edit
+    ),
+    "mamba-ssm": Case(
+        LARGE_PROJECTS["mamba-ssm"],
+        {"MAMBA_FORCE_BUILD": "TRUE"},
+        baseline_edit=Edit("setup.py", "+ cc_flag\n            ),", "),"),
+    ),
+    "flash-attn": Case(
+        LARGE_PROJECTS["flash-attn"],
+        {**_FLASH, "FLASH_ATTN_CUDA_ARCHS": "90"},
+        sample=_flash_sources(
+            *("fwd_hdim64_fp16", "bwd_hdim64_fp16", "fwd_split_hdim32_bf16_causal"),
+            *("fwd_hdim128_bf16_causal", "bwd_hdim128_bf16_causal", "fwd_split_hdim192_fp16"),
+        ),
+    ),
+    "flash-attn-4-archs": Case(
+        LARGE_PROJECTS["flash-attn"],
+        _FLASH,
+        arch="8.0;9.0;10.0;12.0",
+        sample=_flash_sources(
+            "fwd_hdim64_fp16", "bwd_hdim128_bf16_causal", "fwd_split_hdim96_fp16"
+        ),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Build:
+    root: Path
+    env: dict[str, str]
+    cpu_seconds: float
+    remark: str
+
+
+def _sampling(case: Case, folder: Path, limit: float) -> dict[str, str]:
+    ninja = folder / "bin/ninja"
+    ninja.parent.mkdir()
+    command = shlex.join([sys.executable, str(HERE / "sampling_ninja.py")])
+    ninja.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    ninja.chmod(0o755)
+    return {
+        "PATH": f"{ninja.parent}{os.pathsep}{os.environ['PATH']}",
+        "REAL_NINJA": shutil.which("ninja") or "ninja",
+        "SAMPLE": " ".join(case.sample),
+        "SAMPLE_LIMIT": str(limit),
+        "SAMPLE_TIMES": str(folder / "times.json"),
+    }
+
+
+def _build(case: Case, name: str, folder: Path, limit: float) -> Build:
+    folder.mkdir(parents=True)
+    root = case.project.unpack(folder)
+    env = {**os.environ, **case.project.env, **case.env, "TORCH_CUDA_ARCH_LIST": case.arch}
+    if name == "gpubuild":
+        env |= {"GPUBUILD_ON_DEMAND": "1", "GPUBUILD_ARCH": case.arch}
+        env["GPUBUILD_REPORT"] = str(folder / "report.json")
+    elif case.sample:
+        env |= _sampling(case, folder, limit)
+    elif case.baseline_edit:
+        case.baseline_edit.apply(root)
+    with builder(name, folder) as chosen:
+        env |= chosen.env
+        taken = measure([*chosen.prefix, *case.project.command], root, env, folder / "log")
+    size = sum(path.stat().st_size for path in root.glob("*.so")) / 1e6
+    seconds, remark = taken.cpu_seconds, f"{taken.wall_seconds:.0f} s wall, {size:.0f} MB"
+    if name == "gpubuild":
+        by_tool: dict[str, float] = {}
+        for step in json.loads((folder / "report.json").read_text())["steps"]:
+            by_tool[step["tool"]] = by_tool.get(step["tool"], 0) + step["seconds"]
+        remark += "; " + ", ".join(f"{tool} {each:.0f}" for tool, each in by_tool.items())
+    elif case.sample:
+        sampled = json.loads((folder / "times.json").read_text())
+        times = sampled["times"].values()
+        mean = statistics.mean(each for each, _ in times)
+        # The time of a compile that was killed is not among that of the script's children.
+        seconds += mean * sampled["sources"] - sum(each for each, ended in times if ended)
+        listed = (
+            f"{n} {'' if done else 'over '}{s:.0f}" for n, (s, done) in sampled["times"].items()
+        )
+        remark = f"estimated from {', '.join(listed)}"
+    print(f"{case.project.name}, {name}: {seconds:.0f} CPU-s ({remark})", flush=True)
+    return Build(root, env, seconds, remark)
+
+
+def _call(case: Case, build: Build) -> dict[str, dict[str, float]]:
+    argv = [sys.executable, HERE / "on_demand_calls.py", case.project.name, "results.pt"]
+    done = subprocess.run(argv, cwd=build.root, env=build.env, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _compare_launches(case: Case, ours: Build, theirs: Build | None) -> None:
+    shutil.rmtree(ours.env["GPUBUILD_CACHE_DIR"])  # the library alone has to be enough
+    cold = _call(case, ours)
+    if theirs is None:
+        print(*(f"  {name}: first {each['first']:.2f} s" for name, each in cold.items()), sep="\n")
+        return
+    rounds = [(_call(case, theirs), _call(case, ours)) for _ in range(2)]
+    expected, found = (torch.load(each.root / "results.pt") for each in (theirs, ours))
+    for name in cold:
+        first, ms = (
+            [min(pair[side][name][figure] for pair in rounds) for side in (0, 1)]
+            for figure in ("first", "ms")
+        )
+        difference = (expected[name].float() - found[name].float()).abs().max().item()
+        print(
+            f"  {name}: first {cold[name]['first']:.2f} s; cached {first[1]:.3f} s against"
+            f" {first[0]:.3f} s; runs in {ms[1]:.3f} ms against {ms[0]:.3f} ms"
+            f" ({ms[1] / ms[0] - 1:+.1%}); results differ by {difference:g}",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    parser.add_argument("--no-baseline", action="store_true", help="build only with gpubuild")
+    parser.add_argument("--limit", type=float, default=3600, help="seconds for a sampled source")
+    parser.add_argument("--folder", type=Path, help="keep the builds here")
+    arguments = parser.parse_args()
+    names = ["gpubuild"] if arguments.no_baseline else ["gpubuild", "torch"]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.folder or Path(scratch)
+        with ThreadPoolExecutor(2 * len(CASES)) as pool:
+            futures = {
+                (case, name): pool.submit(
+                    _build, CASES[case], name, folder / case / name, arguments.limit
+                )
+                for case in arguments.cases
+                for name in names
+            }
+        builds = {key: future.result() for key, future in futures.items()}
+        launched = [case for case in arguments.cases if ";" not in CASES[case].arch]
+        for case in arguments.cases:
+            ours, theirs = builds[case, "gpubuild"], builds.get((case, "torch"))
+            ratio = f"{theirs.cpu_seconds / ours.cpu_seconds:.1f}x" if theirs else "no baseline"
+            print(f"{case}: {ratio}", flush=True)
+            if case in launched:
+                _compare_launches(CASES[case], ours, theirs)
+        for case in launched if not arguments.no_baseline else ():
+            ours, theirs = builds[case, "gpubuild"], builds[case, "torch"]
+            libraries = (next(each.root.glob("*.so")) for each in (ours, theirs))
+            same, total = count_same_code(*libraries, ours.env)
+            print(f"{case}: {same} of {total} kernels have the ordinary machine code", flush=True)
+
+
+if __name__ == "__main__":
+    main()

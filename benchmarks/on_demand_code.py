@@ -1,0 +1,61 @@
+"""Counts the kernels whose machine code, compiled on demand, is that of an ordinary build."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+from gpubuild.backends.cuda.on_demand.archive import Archive
+from gpubuild.backends.cuda.on_demand.ready import WHOLE, Slot
+from gpubuild.engine.resources import usable_cores
+from gpubuild.pipeline.deferred_sources import read_descriptions
+
+_TARGET = "sm_90"
+_SAMPLED_OF_EACH_SOURCE = 4  # besides those that have been launched
+# As a library's run-time part asks for a kernel.
+_FIRST_USE = '"$@" 3<"$0" 4>/dev/null 2>/dev/null'
+
+
+def _machine_code(binary: bytes) -> dict[str, bytes]:
+    """Each kernel of a library or a fatbin."""
+    code = {}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "in").write_bytes(binary)
+        subprocess.run(["cuobjdump", "-xelf", "all", "in"], cwd=folder, capture_output=True)
+        for path in Path(folder).glob("*.cubin"):
+            with path.open("rb") as file:
+                for section in ELFFile(file).iter_sections():
+                    if section.name.startswith(".text."):
+                        code[section.name.removeprefix(".text.")] = section.data()
+    return code
+
+
+def count_same_code(library: Path, ordinary: Path, env: Mapping[str, str]) -> tuple[int, int]:
+    """How many of a sample of kernels are the same, and the size of that sample."""
+    expected, cache = _machine_code(ordinary.read_bytes()), Path(env["GPUBUILD_CACHE_DIR"])
+    data = library.read_bytes()
+    archive = library.with_name("archive")
+    archive.write_bytes(data[data.index(b"\0@(#)gpubuild kernels") :])
+    slots = []
+    for key, source in read_descriptions(Archive.inside(data)).items():
+        known = [Slot(key, _TARGET, name) for name in source.kernels if name in expected]
+        # Nearly every source has a few kernels of CUB's, so a source counts if most are known.
+        if len(known) > len(source.kernels) / 2:
+            spread = known[:: -(-len(known) // _SAMPLED_OF_EACH_SOURCE)]
+            slots += [slot for slot in known if slot in spread or slot.read(cache)]
+
+    def is_same(slot: Slot) -> bool:
+        words = ["-m", "gpubuild", "finish", "--first-use", "1", slot.key, _TARGET, slot.kernel]
+        subprocess.run(["sh", "-c", _FIRST_USE, archive, sys.executable, *words], env=env)
+        record = slot.read(cache) or Slot(slot.key, _TARGET, WHOLE).read(cache)
+        fatbin = record[record.index(b"\x50\xed\x55\xba", 24) :]
+        return _machine_code(fatbin)[slot.kernel] == expected[slot.kernel]
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return sum(pool.map(is_same, slots)), len(slots)

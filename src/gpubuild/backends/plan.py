@@ -81,6 +81,9 @@ class TextUnit(Unit):
     async def host_assembly(self, engine: Engine, text: Text) -> Blob:
         """The host code at -O0, where inlining hides no call."""
 
+    async def is_worth_narrowing(self, engine: Engine) -> bool:
+        return True
+
     async def device_code(self, engine: Engine, text: Text) -> Mapping[str, Blob]:
         """The device code alone, by target."""
         return {}

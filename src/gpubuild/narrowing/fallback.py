@@ -56,6 +56,8 @@ class NarrowCompile:
         if not isinstance(unit, TextUnit) or unit.source.language == "c" or _keeps_comments(unit):
             reason = "its language or flags rule that out"
             return SourceOutcome(await unit.compile(self._engine), reason)
+        if not await unit.is_worth_narrowing(self._engine):
+            return SourceOutcome(await unit.compile(self._engine), "little of its text is torch's")
         # Under LTO no trap would spring before the link.
         has_lto = any("-flto" in word for word in unit.command)
         for way in (each for each in ways if not (has_lto and each.empties_bodies)):

@@ -10,9 +10,11 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from gpubuild.backends.cuda.device import STUB
 from gpubuild.backends.cuda.on_demand import archive, bodies
 from gpubuild.backends.cuda.on_demand.description import (
     FATBIN_FILE,
@@ -31,6 +33,31 @@ from gpubuild.engine.pytool import code_identity
 from gpubuild.engine.step import fingerprint
 from gpubuild.report.explain import first_error
 
+# A line marker, such as `# 12 "site-packages/torch/include/ATen/Tensor.h" 2`.
+_MARKER = re.compile(rb'\n# [0-9]+ "(.*)')
+_TORCH_HEADER = re.compile(rb"/(?:ATen|c10|torch|pybind11)/")
+# With less of torch in the text, narrowing costs more than the steps that are left can gain.
+_LEAST_SHARE_TO_NARROW = 0.2
+
+# Each kernel has a stub of a few calls, and optimising those would be a quarter of the host compile.
+_UNOPTIMISED_STUBS = b"""\
+#ifndef __clang__
+#pragma GCC push_options
+#pragma GCC optimize("O0")
+#endif
+%b
+#ifndef __clang__
+#pragma GCC pop_options
+#endif
+"""
+
+
+def _share_of_torch(text: bytes) -> float:
+    parts = _MARKER.split(text)
+    pieces = zip(parts[1::2], parts[2::2], strict=True)
+    of_torch = sum(len(code) for path, code in pieces if _TORCH_HEADER.search(path))
+    return of_torch / max(sum(map(len, parts[::2])), 1)
+
 
 @dataclass(frozen=True)
 class _StubText(Text):
@@ -41,6 +68,15 @@ class _StubText(Text):
 
 class DeferredUnit(SplitUnit):
     """Falls back on the ordinary steps, whose errors are the ones to report."""
+
+    async def is_worth_narrowing(self, engine: Engine) -> bool:
+        maker = self._recipe.stub_maker
+        as_written = await self._device.preprocess(engine, None, with_host=False, only=[maker])
+        text, store = as_written.views[maker.arch][TEXT], engine.store
+        share = store.memo(
+            "share of torch", (text.digest,), lambda: _share_of_torch(store.read(text))
+        )
+        return share >= _LEAST_SHARE_TO_NARROW
 
     async def preprocess(self, engine: Engine, text_filter: TextFilter | None) -> Text:
         stub_maker = [self._recipe.stub_maker]
@@ -107,7 +143,9 @@ class DeferredUnit(SplitUnit):
     async def _stub(self, engine: Engine, text: Text) -> Result:
         maker = self._recipe.stub_maker
         emptied = await self._without_bodies(engine, text, maker.arch, "stubs")
-        return await self._device.cicc(engine, emptied, maker)
+        made = await self._device.cicc(engine, emptied, maker)
+        stubs = engine.store.put(_UNOPTIMISED_STUBS % engine.store.read(made[STUB]))
+        return Result({**made.outputs, STUB: stubs})
 
     async def _host_without_bodies(
         self, engine: Engine, text: Text, stub: asyncio.Future[Result]

@@ -19,6 +19,7 @@ from gpubuild.engine.cache.store import cache_dir
 from gpubuild.errors import BuildError, UsageError
 from gpubuild.events import Listener, Note, Planned, SourceFinished
 from gpubuild.machine.demangle import demangled
+from gpubuild.pipeline.execute import job_count
 from gpubuild.pipeline.session import Session
 
 _LONGEST_NAME = 100
@@ -96,6 +97,7 @@ def _compile_records(session: Session, wanted: Wanted, kernel: str) -> dict[Slot
     source, subject = wanted.source, _subject(session, wanted, kernel)
     tools = find_tools(source, session.machine)
     linker = find_lto_linker(tools, session.machine)
+    spare = job_count(session.options) // len(wanted.targets) - 1
     session.announce(Note(f"compiling {subject}, at its first use"))
 
     async def attempt(engine: Engine) -> dict[Slot, bytes]:
@@ -103,8 +105,8 @@ def _compile_records(session: Session, wanted: Wanted, kernel: str) -> dict[Slot
         name, fatbins = kernel, list[Blob]()
         try:
             if kernel != WHOLE:
-                apart = await gather(compiler.kernel(target, kernel) for target in wanted.targets)
-                fatbins = list(filter(None, apart))
+                apart = (compiler.kernel(target, kernel, spare) for target in wanted.targets)
+                fatbins = list(filter(None, await gather(apart)))
             if len(fatbins) < len(wanted.targets):
                 name, fatbins = WHOLE, await gather(map(compiler.whole, wanted.targets))
         except StepFailed as failure:

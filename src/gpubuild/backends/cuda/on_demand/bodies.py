@@ -102,9 +102,11 @@ def for_stubs(text: str) -> str:
     return _rewritten(text, _QUIET + _TAG_FUNCTION, lambda body: _LEFT_OUT + _blank(body))
 
 
-def for_one_kernel(text: str, tag: str) -> str:
+def for_some_kernels(text: str, test: str) -> str:
+    """Keep the bodies of the instances whose tags pass `test`, such as `% 4 == 1`."""
+
     def guarded(body: str) -> str:
-        return f"if constexpr ({_TAG} == {tag}ull) {{{body}}} else {{ {_LEFT_OUT} }}"
+        return f"if constexpr ({_TAG} {test}) {{{body}}} else {{ {_LEFT_OUT} }}"
 
     return _rewritten(text, _QUIET + _TAG_FUNCTION, guarded)
 
@@ -120,6 +122,6 @@ def kernel_tags(ptx: str) -> dict[str, int]:
 
 
 def main(path: str, purpose: str) -> None:
-    """Rewrite a file in place. `purpose` is `host`, `stubs`, or the tag of the kernel to keep."""
+    """Rewrite a file in place. `purpose` is `host`, `stubs`, or a test of the tags to keep."""
     text, rewrite = read_text(path), {"host": for_host, "stubs": for_stubs}.get(purpose)
-    write_text(path, rewrite(text) if rewrite else for_one_kernel(text, purpose))
+    write_text(path, rewrite(text) if rewrite else for_some_kernels(text, purpose))

@@ -7,7 +7,8 @@ There are three ways to PTX, and from there the build's own ptxas and fatbinary 
 - **Linked.** cicc stops at LTO IR, once, and nvlink takes one kernel from that in under a second.
 
 Linking is the quickest, unless instantiating all the kernels takes long, which only trying can
-show. So a source's first kernel is compiled alone, while another core tries to make the IR.
+show. So a source's first kernel is compiled alone, while other cores try to make the IR. Each makes
+a shard, with the kernels whose tags leave its remainder.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ from gpubuild.backends.cuda.on_demand.shared_state import (
 from gpubuild.backends.cuda.on_demand.steps import bodies_step
 from gpubuild.backends.cuda.on_demand.tools import LtoLinker
 from gpubuild.backends.host.preprocess import TEXT, megabytes
-from gpubuild.engine import Blob, Engine, Program, Result, Step, StepFailed
+from gpubuild.engine import Blob, Engine, Program, Result, Step, StepFailed, gather
 from gpubuild.engine.step import fingerprint
 from gpubuild.engine.waiting import stop, within
 
@@ -39,6 +40,9 @@ T = TypeVar("T")
 _PTX, _CUBIN, _LOWERED, _IR = "unit.ptx", "unit.cubin", "unit.gpu", "unit.ltoir"
 # How much longer than the first kernel the IR may take, and still be waited for.
 _IR_GRACE_SECONDS = 5.0
+# Every shard parses the whole source, so one with fewer kernels would gain nothing.
+_KERNELS_PER_SHARD = 24
+_MOST_SHARDS = 6
 # The words of cicc's command that mean the same under LTO: its front end's, and these.
 _SAME_UNDER_LTO = re.compile(
     r"""
@@ -74,29 +78,36 @@ class SourceCompiler:
         made = await self._with_each_text(arch, lambda text: self._cicc(arch, text, (_PTX, STUB)))
         return await self._fatbin(code, made[_PTX])
 
-    async def kernel(self, code: str, name: str) -> Blob | None:
+    async def kernel(self, code: str, name: str, spare_cores: int) -> Blob | None:
         """The fatbin of one kernel, or None if it has to be loaded with the whole source."""
         arch = self._source.targets[code].arch
-        known = self._store.load(self._ir_key(arch))  # [] if there is to be no IR
-        if known and self._store.has(Blob(*known)):
-            if ptx := await self._linked(arch, Blob(*known), name):
+        shards = self._store.load(self._ir_key(arch))  # [] if there is to be no IR
+        if shards:
+            shard = shards[self._source.kernels[name] % len(shards)]
+            if shard and not self._store.has(Blob(*shard)):
+                shards = None  # the cache was trimmed
+            elif shard and (ptx := await self._linked(arch, Blob(*shard), name)):
                 return await self._fatbin_apart(code, ptx, name)
-            self._store.save(self._ir_key(arch), known := [])
-        tries_ir = known != [] and self._suits_lto(arch)
-        making_ir = [asyncio.ensure_future(self._make_ir(code))] if tries_ir else []
+        tries_ir = shards is None and self._suits_lto(arch)
+        making_ir = [asyncio.ensure_future(self._make_ir(code, spare_cores))] if tries_ir else []
         try:
             made = await self._alone(arch, name)
-            fatbin = made and await self._fatbin_apart(code, made[_PTX], name)
+            fatbin = await self._fatbin_apart(code, made[_PTX], name) if made else None
             if made and fatbin and making_ir:
-                # A kernel that unfolds into more than the source's text costs more than parsing.
-                is_heavy = made[_LOWERED].size > self._text(self._source.passes[arch].texts[0]).size
-                ir = None
-                with contextlib.suppress(asyncio.TimeoutError):
-                    ir = await within(0 if is_heavy else _IR_GRACE_SECONDS, making_ir[0])
-                self._store.save(self._ir_key(arch), [ir.digest, ir.size] if ir else [])
-            return fatbin or None
+                await self._keep_ir_if_quick(arch, making_ir[0], made[_LOWERED])
+            return fatbin
         finally:
             await stop(making_ir)
+
+    async def _keep_ir_if_quick(
+        self, arch: str, making_ir: Awaitable[list[Blob | None]], one_kernel: Blob
+    ) -> None:
+        # A kernel that unfolds into more than the source's text costs more than parsing that.
+        is_heavy = one_kernel.size > self._text(self._source.passes[arch].texts[0]).size
+        shards: list[Blob | None] = []
+        with contextlib.suppress(asyncio.TimeoutError):
+            shards = await within(0 if is_heavy else _IR_GRACE_SECONDS, making_ir)
+        self._store.save(self._ir_key(arch), [each and [each.digest, each.size] for each in shards])
 
     def _read(self, blob: Blob) -> str:
         return self._store.read(blob).decode("latin-1")
@@ -144,13 +155,16 @@ class SourceCompiler:
         priority = 0 if to_ir else size
         return self._engine.run(replace(step, memory_mb=int(250 + 160 * size), priority=priority))
 
+    async def _with_some_bodies(self, arch: str, text: Blob, test: str) -> Blob:
+        step = bodies_step(text, test, self._source.extension, self._source.path, arch)
+        return (await self._engine.run(step))[TEXT]
+
     async def _alone(self, arch: str, name: str) -> Result | None:
         """cicc's result for one kernel, or None if only the whole source will do."""
-        source = self._source
 
         async def attempt(text: Blob) -> Result:
-            step = bodies_step(text, str(source.kernels[name]), source.extension, source.path, arch)
-            return await self._cicc(arch, (await self._engine.run(step))[TEXT], (_PTX, _LOWERED))
+            alone = await self._with_some_bodies(arch, text, f"== {self._source.kernels[name]}")
+            return await self._cicc(arch, alone, (_PTX, _LOWERED))
 
         try:
             made = await self._with_each_text(arch, attempt)
@@ -170,14 +184,20 @@ class SourceCompiler:
         has_usual_flags = all(map(_SAME_UNDER_LTO.fullmatch, self._source.passes[arch].cicc))
         return bool(self._linker) and has_usual_flags and len(self._source.kernels) > 1
 
-    async def _make_ir(self, code: str) -> Blob | None:
-        """The whole source's IR in a fatbin, or None if kernels cannot be taken from it."""
+    async def _make_ir(self, code: str, spare_cores: int) -> list[Blob | None]:
+        useful = len(self._source.kernels) // _KERNELS_PER_SHARD
+        count = max(min(spare_cores, useful, _MOST_SHARDS), 1)
+        return await gather(self._shard(code, f"% {count} == {each}") for each in range(count))
+
+    async def _shard(self, code: str, test: str) -> Blob | None:
+        """The IR of some kernels in a fatbin, or None if they cannot be taken from it."""
         target = self._source.targets[code]
         arch, text = target.arch, self._text(self._source.passes[target.arch].texts[0])
         # The fatbin carries flags such as -ftz to the link, as it does under nvcc's -dlto.
         words = [word for word in target.fatbinary if not word.startswith("--image")]
         words.append(f"--image3=kind=nvvm,sm={arch.removeprefix('compute_')},file={_IR}")
         with contextlib.suppress(StepFailed):
+            text = await self._with_some_bodies(arch, text, test)
             made = await self._cicc(arch, text, (_IR, _LOWERED), to_ir=True)
             # The link would take a variable that only other kernels write for a constant.
             if not uses_shared_variable(self._read(made[_LOWERED])):
@@ -197,7 +217,7 @@ class SourceCompiler:
         step = replace(step, commands=(*lending, *step.commands), local_only=True)
         with contextlib.suppress(StepFailed):
             ptx = (await self._engine.run(step))[_PTX]
-            if name in kernel_tags(self._read(ptx)):
+            if kernel_tags(self._read(ptx)).get(name) == 0:
                 return ptx
         return None
 

@@ -39,7 +39,7 @@ _TORCH_HEADER = re.compile(rb"/(?:ATen|c10|torch|pybind11)/")
 # With less of torch in the text, narrowing costs more than the steps that are left can gain.
 _LEAST_SHARE_TO_NARROW = 0.2
 
-# Each kernel has a stub of a few calls, and optimising those would be a quarter of the host compile.
+# A stub is only a few calls, but optimising them all would be a quarter of the host compile.
 _UNOPTIMISED_STUBS = b"""\
 #ifndef __clang__
 #pragma GCC push_options

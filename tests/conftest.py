@@ -15,10 +15,12 @@ pytest_plugins = ["bare_machine", "time_limits", "toolkit_fixtures"]
 def isolated(monkeypatch, tmp_path_factory):
     """Each test has an empty cache of its own, and none of the caller's build variables."""
     for name in list(os.environ):
-        if name.startswith("GPUBUILD_") or name in (*VARIABLES, "MAX_JOBS"):
+        if name.startswith("GPUBUILD_") or name in (*VARIABLES, "MAX_JOBS", "MAKEFLAGS"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GPUBUILD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("GPUBUILD_TOOLKIT_DIR", str(tmp_path_factory.mktemp("toolkits")))
+    # Tests that run side by side must not wait for each other's steps.
+    monkeypatch.setenv("GPUBUILD_SLOT_DIR", str(tmp_path_factory.mktemp("slots")))
 
 
 @pytest.fixture

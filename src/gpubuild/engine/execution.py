@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,13 +43,21 @@ class LocalExecutor:
     cache: StepCache
     environment: Environment
 
-    def execute(self, step: Step, key: Key, cancellation: Cancellation) -> Execution:
+    def execute(
+        self, step: Step, key: Key, cancellation: Cancellation, on_wait: Callable[[], object]
+    ) -> Execution:
         """Run the step in a temporary folder, unless another build produces its result first.
 
         A lock on the key makes concurrent builds wait for one run instead of each repeating it.
+        `on_wait` is called during such a wait.
         """
+
+        def give_up() -> bool:
+            on_wait()
+            return cancellation.requested
+
         work = " ".join(filter(None, (step.tool, step.source, step.arch)))
-        with self.store.lock(key.digest, work, lambda: cancellation.requested):
+        with self.store.lock(key.digest, work, give_up):
             if result := self.cache.find(step, key):
                 return Execution(result)
             why = self.cache.explain(step, key)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gpubuild.engine import children
 from gpubuild.engine.messages import read_messages
+from gpubuild.engine.slots import IN_STEP_VARIABLE
 from gpubuild.engine.step import Step
 from gpubuild.environment import Environment
 
@@ -77,6 +78,7 @@ def _variables(step: Step, folder: Path, environment: Environment) -> dict[str, 
     env.pop("LC_ALL", None)
     # English messages can be diagnosed, and a second cache behind ours only costs time.
     env |= {"LC_MESSAGES": "C", "LANGUAGE": "C", "CCACHE_DISABLE": "1"}
+    env[IN_STEP_VARIABLE] = "1"
     # Compilers spend a tenth of their time on page faults unless malloc asks for huge pages.
     env.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     env["TMPDIR"] = str(folder) if step.cwd else "."

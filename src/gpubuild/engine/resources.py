@@ -37,10 +37,13 @@ def _cgroups(controller: str) -> Iterator[Path]:
                 yield from (_CGROUP_ROOT / controllers / part for part in (own, *own.parents))
 
 
-def usable_cores() -> int:
-    """Return the number of cores that the CPU affinity and any CPU quota allow."""
+def _allowed_cores() -> list[int]:
     affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return sorted(affinity(0) if affinity else range(os.cpu_count() or 1))
+
+
+def _cpu_quotas() -> Iterator[tuple[Path, int]]:
+    """Yield each cgroup that has a CPU quota, with the number of cores that it amounts to."""
     for group in _cgroups("cpu"):
         for names in _CPU_QUOTA_FILES:
             # With no quota, v2 says "max", which raises ValueError, and v1 says -1.
@@ -48,8 +51,28 @@ def usable_cores() -> int:
                 words = [word for name in names for word in (group / name).read_text().split()]
                 quota, period = map(int, words)
                 if quota > 0:
-                    cores = min(cores, math.ceil(quota / period))
-    return cores
+                    yield group, math.ceil(quota / period)
+
+
+def usable_cores() -> int:
+    """Return the number of cores that the CPU affinity and any CPU quota allow."""
+    return min([len(_allowed_cores()), *(cores for _, cores in _cpu_quotas())])
+
+
+def confinement() -> tuple[list[int], list[int]]:
+    """Return a value that is equal for processes which share the same cores and the same limits.
+
+    It holds the allowed cores and the limiting cgroups. Those are given by their inodes, as their
+    paths differ between containers.
+    """
+    groups = [group for group, _ in _cpu_quotas()]
+    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for group in _cgroups("memory"):
+        for limit_file, _, _ in _MEMORY_FILES:
+            with contextlib.suppress(OSError, ValueError):
+                if int((group / limit_file).read_text()) < machine_bytes:
+                    groups.append(group)
+    return _allowed_cores(), [group.stat().st_ino for group in groups]
 
 
 def available_memory_mb() -> int:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import time
 from collections import defaultdict
@@ -18,9 +19,11 @@ from gpubuild.engine.cache.files import Files, under
 from gpubuild.engine.cache.lookup import Key, StepCache
 from gpubuild.engine.cache.store import LostBlob, Store
 from gpubuild.engine.execution import LocalExecutor
+from gpubuild.engine.jobserver import Jobserver
 from gpubuild.engine.process import Cancellation, Outcome
 from gpubuild.engine.remote.bundle import Bundle
 from gpubuild.engine.scheduler import ALONE, Scheduler
+from gpubuild.engine.slots import MachineSlots
 from gpubuild.engine.step import Blob, Result, Step
 from gpubuild.engine.threads import Threads
 from gpubuild.environment import Environment
@@ -65,6 +68,7 @@ class Engine:
         listener: Listener,
         shared: SharedCache | None = None,
         cluster: Cluster | None = None,
+        jobs_are_explicit: bool = False,
     ) -> None:
         self.environment = environment
         self.store = store
@@ -74,6 +78,9 @@ class Engine:
         self._shared = shared
         self._cluster = cluster
         self._scheduler = Scheduler(jobs)
+        # As for a sub-make, a number of jobs that the user gave overrides the jobserver.
+        self._jobserver = Jobserver(None if jobs_are_explicit else environment)
+        self._machine = MachineSlots(environment, jobs)
         self._threads = Threads()
         self._listener = listener
         self._epoch = time.monotonic()
@@ -85,6 +92,7 @@ class Engine:
 
     def close(self) -> None:
         self._threads.shutdown()
+        self._jobserver.close()
 
     def changed_files(self) -> list[str]:
         """Files that changed after a step read them. If any did, the results may not agree."""
@@ -222,11 +230,19 @@ class Engine:
         self, step: Step, key: Key, record: StepFinished, memory_mb: int
     ) -> tuple[Result, float]:
         """Wait for a core and this much memory, and then run the step in a thread."""
-        async with self._scheduler.slot(step.priority, memory_mb):
+        loop = asyncio.get_running_loop()
+        # The machine's slot comes last, so that whoever holds one waits for nothing else.
+        async with (
+            self._scheduler.slot(step.priority, memory_mb),
+            self._jobserver.job(),
+            self._machine.slot(memory_mb) as free_slot,
+        ):
             self._listener(StepStarted(record.id, step.tool, step.source, step.arch))
             record = replace(record, started=self._now())
             cancellation = Cancellation()
-            work = self._threads.submit(self._local.execute, step, key, cancellation)
+            # If another build is running the same step, waiting for it needs no core.
+            on_wait = functools.partial(loop.call_soon_threadsafe, free_slot)
+            work = self._threads.submit(self._local.execute, step, key, cancellation, on_wait)
             try:
                 done = await asyncio.wrap_future(work)
             except BaseException:

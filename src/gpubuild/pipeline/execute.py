@@ -81,7 +81,9 @@ def execute(
             remote.cluster(options, machine, jobs, listener) as cluster,
         ):
             while True:
-                engine = Engine(machine.environment, store, jobs, listener, shared, cluster)
+                engine = Engine(
+                    machine.environment, store, jobs, listener, shared, cluster, bool(options.jobs)
+                )
                 try:
                     return await _attempt(plans, engine, listener, with_dependencies, side_outputs)
                 except _Edited as edit:

@@ -18,6 +18,11 @@ from types import MappingProxyType
 
 from gpubuild.errors import UsageError
 
+# `run` and `install` set these for their children: a folder that stands for that one command and
+# receives their events, and the path of the launcher.
+COMMAND_VARIABLE = "_GPUBUILD_COMMAND"
+LAUNCHER_VARIABLE = "_GPUBUILD_LAUNCHER"
+
 
 @dataclass(frozen=True, eq=False)
 class Environment:

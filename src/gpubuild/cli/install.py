@@ -20,6 +20,7 @@ from gpubuild.errors import UsageError
 from gpubuild.inject.dependencies import lacking
 from gpubuild.inject.hook import INSTALLER_VARIABLE
 from gpubuild.inject.installer import Installer, find_installer, target_python
+from gpubuild.inject.launchers import launching
 from gpubuild.inject.overlay import fetched_folder, overlay, run_child
 from gpubuild.inject.requirements import read_request
 from gpubuild.inject.rounds import Rounds
@@ -42,11 +43,10 @@ def _fetch_dependencies(fetch: list[str], names: list[str], folder: Path) -> Non
 
 @contextlib.contextmanager
 def _overlay_for(
-    tool: Installer, fetch: list[str], environment: Environment, given: dict[str, object]
+    tool: Installer, fetch: list[str], environment: Environment, variables: dict[str, str]
 ) -> Iterator[tuple[dict[str, str], SourceBuilds]]:
     """The variables for the installer, which suit the torch that is installed at this moment."""
-    variables = as_variables(environment, given)
-    variables[INSTALLER_VARIABLE] = json.dumps([str(environment.cwd), *fetch])
+    variables = {**variables, INSTALLER_VARIABLE: json.dumps([str(environment.cwd), *fetch])}
     with overlay(environment, variables, tool.python.executable) as env:
         if tool.python.version >= _OLDEST_PYTHON and (names := lacking(tool.python)):
             _fetch_dependencies(fetch, names, fetched_folder(env))
@@ -92,7 +92,7 @@ def command(
     given: dict[str, object],
 ) -> None:
     """Build packages against the environment's torch, and install them there."""
-    read_options(environment, given)
+    options = read_options(environment, given)
     words = [
         *packages,
         *(f"--requirement={name}" for name in files),
@@ -111,19 +111,23 @@ def command(
                 *tool.python.version, *_OLDEST_PYTHON
             )
         )
-    with tempfile.TemporaryDirectory() as scratch:
+    with (
+        launching(environment, options, hidden=True) as launchers,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        variables = as_variables(environment, given) | launchers.variables
         request = read_request(words, environment, Path(scratch))
         fetch = tool.for_requirements(request.option_words)
         rounds = Rounds(tool, request, Path(scratch))
         # No build can be postponed in a Python that gpubuild does not run on.
         wheels = rounds.possible_wheels() if is_supported else torch_among(rounds.possible_wheels())
         if wheels:
-            with _overlay_for(tool, fetch, environment, given) as (env, builds):
+            with _overlay_for(tool, fetch, environment, variables) as (env, builds):
                 install_wheels(rounds, wheels, env, builds)
             # The path may have grown, as when pip has made the user's own site-packages.
             rounds.installer = tool = replace(tool, python=target_python(environment, python))
         # torch is settled here. Whatever depends on which torch it is comes after this line.
-        with _overlay_for(tool, fetch, environment, given) as (env, builds):
+        with _overlay_for(tool, fetch, environment, variables) as (env, builds):
             built = _build(rounds, env, builds)
-    if is_supported and not built:
-        say("gpubuild: note: nothing used torch.utils.cpp_extension, so it was installed unchanged")
+    if is_supported and not built and not launchers.were_used:
+        say("gpubuild: note: nothing was compiled through gpubuild, so it was installed unchanged")

@@ -24,13 +24,11 @@ from typing import NamedTuple
 
 from gpubuild.engine import resources
 from gpubuild.engine.step import fingerprint
-from gpubuild.environment import Environment
+from gpubuild.environment import COMMAND_VARIABLE, Environment
 
 FOLDER_VARIABLE = "GPUBUILD_SLOT_DIR"
 # Set for the programs of a step. A build among them runs in the slot of that step.
 IN_STEP_VARIABLE = "_GPUBUILD_IN_STEP"
-# `run` and `install` give this one value to all their children, which then share `--jobs`.
-COMMAND_VARIABLE = "_GPUBUILD_COMMAND"
 
 _POLL_SECONDS = 0.01  # for the ticket that is next; those behind it look less often
 _SLOWEST_POLL_SECONDS = 0.1
@@ -117,6 +115,7 @@ class MachineSlots:
         variables = environment.for_child()
         self._parent_folder = environment.absolute(variables.get(FOLDER_VARIABLE) or "/tmp")
         self._is_nested = IN_STEP_VARIABLE in variables
+        # All the children of one `run` or `install` share its `--jobs`.
         command = variables.get(COMMAND_VARIABLE) or os.urandom(8).hex()
         self._command = int(fingerprint(command)[:12], 16)
         self._jobs = jobs

@@ -41,6 +41,12 @@ def _location(name: str) -> Path | None:
     return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
 
 
+def import_folders() -> list[Path]:
+    """The folders from which this process imports its dependencies."""
+    locations = filter(None, map(_location, (*SUPPLIED, *_OPTIONAL)))
+    return [location.resolve().parent for location in locations]
+
+
 def _abi(name: str, location: Path) -> str:
     """Which Pythons can import our copy. tomli's compiled modules are not lent."""
     compiled = [] if name == "tomli" else [path.name for path in location.glob("*.so")]

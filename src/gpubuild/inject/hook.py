@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+from gpubuild.inject.compiler_calls import catch_compilers
 from gpubuild.inject.script_watch import watch_for_torch
 
 # As JSON, the user's folder and the command that fetches packages. Only `install` sets it.
@@ -16,6 +17,9 @@ INSTALLER_VARIABLE = "_GPUBUILD_INSTALLER"
 # Only `run` sets these two: the same, but for an older setuptools alone, and gpubuild's Python.
 LENDER_VARIABLE = "_GPUBUILD_LENDER"
 RUNNER_VARIABLE = "_GPUBUILD_RUNNER"
+# As in gpubuild.environment and gpubuild.engine.slots, which take too long to import here.
+_LAUNCHER_VARIABLE = "_GPUBUILD_LAUNCHER"
+_IN_STEP_VARIABLE = "_GPUBUILD_IN_STEP"
 # Set for the children of `setup.py develop`.
 _DEVELOP_VARIABLE = "_GPUBUILD_DEVELOP"
 # The overlay's folder of gpubuild's own dependencies, and the folders in it.
@@ -77,6 +81,8 @@ def install(overlay: str) -> None:
     names = abi_folders(importlib.machinery.EXTENSION_SUFFIXES[0])
     sys.meta_path.insert(0, _Redirect([os.path.join(overlay, DEPENDENCIES, n) for n in names]))
     watch_for_torch()
+    if (launcher := at_start.get(_LAUNCHER_VARIABLE)) and _IN_STEP_VARIABLE not in at_start:
+        catch_compilers(launcher)
     installer = os.environ.get(INSTALLER_VARIABLE)  # noqa: TID251
     if installer and _is_build_backend():
         from gpubuild.inject.nvcc_seekers import provide_nvcc

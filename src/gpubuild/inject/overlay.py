@@ -22,7 +22,7 @@ from gpubuild.inject.fetching import Fetcher
 from gpubuild.inject.hook import DEPENDENCIES, FETCHED, INSTALLER_VARIABLE
 from gpubuild.machine.fetched import FOLDER_VARIABLE, toolkit_dir
 from gpubuild.report.console import say
-from gpubuild.report.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identity
+from gpubuild.report.relay import COMPILED, FILE_VARIABLE, STREAM_VARIABLE, stream_identity
 
 
 def _path_with_nvcc(environment: Environment, python: str | None) -> str:
@@ -76,7 +76,7 @@ def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list
 
 
 def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
-    """Run a command, and give its exit status and whether it built anything through gpubuild."""
+    """Run a command, and give its exit status and whether it used gpubuild but for the launcher."""
     used, error, fetcher = False, None, Fetcher(env)
     if INSTALLER_VARIABLE in env:
         env = {**env, FETCHER_VARIABLE: str(os.getpid())}
@@ -87,8 +87,10 @@ def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
             raise UsageError(f"cannot run {argv[0]}: {problem.strerror}") from None
         try:
             for kind, text in _follow(process, relayed):
-                used = True
-                if kind == "line":
+                used |= kind != COMPILED
+                if kind == COMPILED and INSTALLER_VARIABLE in env:
+                    say(f"gpubuild: compiled {text}")
+                elif kind == "line":
                     say(text)
                 elif kind == REQUEST and not fetcher.serve(text):
                     process.send_signal(signal.SIGINT)  # or it would install what it can

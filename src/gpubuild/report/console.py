@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from gpubuild import events
 from gpubuild.environment import Environment
 from gpubuild.model import Options
+from gpubuild.report.recording import recorded
 from gpubuild.report.relay import relay
 
 
@@ -87,7 +88,14 @@ class _Reporter:
 
 @contextlib.contextmanager
 def reporting(options: Options) -> Iterator[events.Listener]:
+    """The listener of a front door, which `run` and `install` also hear."""
     relay("seen", "")
+    with _showing(options) as show, recorded(Environment.current(), show) as listener:
+        yield listener
+
+
+@contextlib.contextmanager
+def _showing(options: Options) -> Iterator[events.Listener]:
     if not _on_terminal():
         yield _Reporter(options, say)
         return

@@ -8,7 +8,7 @@ import os
 import shlex
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -38,16 +38,35 @@ class Journal:
         self._listener = listener
         self._start = time.monotonic()
         self._events: list[Event] = []
-        self._first_id = self._next_id = 0
+        self._sources: dict[tuple[int, str, str], SourceFinished] = {}
+        self._said: set[Event] = set()
+        self._builds = self._first_id = self._next_id = 0
         self._attempt_started = 0.0
         self._room_for_messages = _MAX_MESSAGE_CHARACTERS
 
     def __call__(self, event: Event) -> None:
+        self._keep(time.monotonic(), event)
+        self._listener(event)
+
+    def add_build(self, began: float, events: Iterable[tuple[float, Event]]) -> None:
+        """Keep the events of another process, each with its `time.monotonic`."""
+        self._builds += 1
+        self._keep(began, Planned(0))
+        for moment, event in events:
+            if isinstance(event, Decision | Note):
+                if event in self._said:  # every launcher names the same toolkit
+                    continue
+                self._said.add(event)
+            self._keep(moment, event)
+
+    def _keep(self, moment: float, event: Event) -> None:
         if isinstance(event, Planned):
-            self._first_id, self._attempt_started = self._next_id, self.seconds
+            self._first_id, self._attempt_started = self._next_id, moment - self._start
         kept = self._within_room(event)
         self._events.append(self._placed(kept) if isinstance(kept, StepFinished) else kept)
-        self._listener(event)
+        if isinstance(kept, SourceFinished):
+            # A source that was built again as written counts as its last outcome.
+            self._sources[self._builds, kept.extension, kept.path] = kept
 
     def _within_room(self, event: Event) -> Event:
         if isinstance(event, StepFinished) and event.output and event.status != "failed":
@@ -100,8 +119,6 @@ class Journal:
 
     def report(self, error: str | None) -> dict[str, Any]:
         events = self._events
-        # A source that was built again as written counts as its last outcome.
-        sources = {(e.extension, e.path): e for e in events if isinstance(e, SourceFinished)}
         steps = [e for e in events if isinstance(e, StepFinished)]
         return {
             "version": REPORT_VERSION,
@@ -112,7 +129,7 @@ class Journal:
             "steps": [vars(step) | {"cached": step.cached} for step in steps],
             "critical_path": critical_path(steps),
             "peak_memory_mb": max((used for _, used in memory_over_time(steps)), default=0),
-            "sources": [asdict(e) for e in sources.values()],
+            "sources": [asdict(e) for e in self._sources.values()],
         }
 
     def write_report(self, path: Path, error: str | None) -> None:

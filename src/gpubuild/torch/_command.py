@@ -23,6 +23,7 @@ from gpubuild.torch._arch_variables import backend_of, separate_scripts_list
 from gpubuild.torch._file_list import forget_absolute_paths, within
 from gpubuild.torch._in_place import prepare_packages
 from gpubuild.torch._named_gpus import arch_option_for_torch, refuse_unknown_properties
+from gpubuild.torch._ninja_launcher import launcher_for_torch
 from gpubuild.torch._original import original_module, set_by_script
 from gpubuild.torch._paths import installed_torch, script_environment
 from gpubuild.torch._translate import read_script, translate
@@ -174,4 +175,5 @@ class BuildExtension(build_ext):
         use_ninja = theirs.use_ninja  # off, if ninja is not installed
         vars(theirs).update(vars(self), extensions=extensions, use_ninja=use_ninja)
         theirs.get_ext_fullpath = self.get_ext_fullpath
-        theirs.build_extensions()
+        with launcher_for_torch(module):
+            theirs.build_extensions()

@@ -292,9 +292,10 @@ def expand_response_files(
     return tuple(expanded), tuple(dict.fromkeys(files))
 
 
-def _quoted_for_make(target: str) -> str:
+def quoted_for_make(target: str) -> str:
     """What -MQ writes. The backslashes before a blank are doubled, and others are not."""
-    target = re.sub(r"(\\*)([ \t])", r"\1\1\\\2", target)
+    if " " in target or "\t" in target:  # a depfile has thousands of names, and few have either
+        target = re.sub(r"(\\*)([ \t])", r"\1\1\\\2", target)
     return target.replace("$", "$$").replace("#", "\\#")
 
 
@@ -307,7 +308,7 @@ def _depfile(given: Iterable[Argument]) -> Depfile | None:
         elif name == "-MF":
             path = value
         elif name in ("-MT", "-MQ"):
-            targets.append(value if name == "-MT" else _quoted_for_make(value))
+            targets.append(value if name == "-MT" else quoted_for_make(value))
         elif name == "-MP":
             phony = True
     return Depfile(kind in ("-M", "-MD"), path, tuple(targets), phony) if kind else None

@@ -72,7 +72,8 @@ class NvccUnit(Unit):
         self._action = action
         own = [Option("-Xcompiler", flag) for flag in without_depfile_flags(compiler.flags)]
         self._options = [Option("-ccbin", path_for_nvcc(compiler)), *own, *options]
-        self._flags = [*spell(self._options), *(["-x", "cu"] if source.compile_as else [])]
+        language = ["-x", "cu"] if source.compile_as == "cuda" else []
+        self._flags = [*spell(self._options), *language]
         self.command = (toolkit.nvcc, *self._flags, action, context.relative(source.path))
 
     def check(self) -> None:

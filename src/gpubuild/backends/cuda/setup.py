@@ -92,13 +92,26 @@ def make_setup(
     compiler = choose_host(context, toolkit, options, default_compiler)
     options = [option for option in options if option.name != "-ccbin"]
     targets, options = _with_targets(context, extension, source, toolkit, options)
+    return setup_as_given(context, extension, source, toolkit, compiler, options, targets)
+
+
+def setup_as_given(
+    context: Context,
+    extension: Extension,
+    source: Source,
+    toolkit: CudaToolkit,
+    compiler: HostCompiler,
+    options: list[Option],
+    targets: CudaTargets,
+) -> Setup:
+    """The setup for exactly these `options`, which name the `targets` and no host compiler."""
     host_flags, untracked = values(options, "-Xcompiler"), untracked_option(options)
     words, texts = with_placeholders(options)
     # The dry run starts a shell, and only these kinds of value are hidden from it.
     hidden = (*TEXT_OPTIONS, "-Xcompiler")
     refuse_hazard(shell_hazard(option for option in options if option.name not in hidden))
     recipe = None
-    needs_nvcc = needs_source(host_flags) or "-include" in host_flags
+    needs_nvcc = not source.is_device_code or needs_source(host_flags) or "-include" in host_flags
     if untracked:
         context.note(f"running plain nvcc, uncached, because of {untracked}")
     elif not (needs_nvcc or untracked_variable(context.environment)):

@@ -1,0 +1,5 @@
+import sys
+
+from gpubuild.launcher import main
+
+sys.exit(main())

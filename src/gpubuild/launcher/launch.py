@@ -13,6 +13,7 @@ from gpubuild.launcher.messages import printer, say
 from gpubuild.launcher.request import NotUnderstood, Request, read_request
 from gpubuild.model import Options
 from gpubuild.model.read_options import read_options
+from gpubuild.report.recording import recorded
 
 
 def launch(argv: Sequence[str]) -> int | None:
@@ -24,17 +25,13 @@ def launch(argv: Sequence[str]) -> int | None:
     environment = Environment.current()
     try:
         options = read_options(environment)
-        return _launch(argv, environment, options, _listener(environment, options))
+        with recorded(environment, printer(options), is_launcher=True) as listener:
+            return _launch(argv, environment, options, listener)
     except GpubuildError as error:
         say(f"gpubuild: error: {error}")
         return error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-
-
-def _listener(environment: Environment, options: Options) -> Listener:
-    """What hears every event of this run, whether it is replayed or built in a session."""
-    return printer(options)
 
 
 def _launch(

@@ -11,9 +11,8 @@ from gpubuild.environment import Environment
 from gpubuild.flags import host
 from gpubuild.flags.command import Command
 from gpubuild.flags.host_table import Trait
+from gpubuild.launcher.compilers import is_compiler
 
-# x86_64-linux-gnu-g++-12, clang-19 or cc
-_HOST_COMPILER = re.compile(r"([\w.-]+-)?(gcc|cc|clang|(g|c|clang)\+\+)(-[0-9.]+)?")
 _LANGUAGES = {".c": "c", ".cu": "cu"} | dict.fromkeys((".C", ".c++", ".cc", ".cpp", ".cxx"), "c++")
 # The sources with which build systems try a compiler out. Each is compiled once, and many fail.
 _COMPILER_CHECK = re.compile(
@@ -63,7 +62,7 @@ def read_request(argv: Sequence[str], environment: Environment) -> Request:
     name = os.path.basename(argv[0])
     if name == "nvcc":
         command, host_flags = _nvcc_command(argv, environment)
-    elif _HOST_COMPILER.fullmatch(name):
+    elif is_compiler(name):
         command = host.parse_command(argv, environment.cwd)
         host_flags = command.flags
     else:

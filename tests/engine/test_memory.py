@@ -128,3 +128,25 @@ def test_two_steps_worth_of_memory_fails_torch_and_not_us(work, cgroup):
 
     work.run(*cgroup.enter, *GPUBUILD, "compile", *sources, "-o", "out.so", "-j", "8")
     assert work.call("out.so", "part7") == 7
+
+
+@pytest.mark.slow
+def test_ninja_with_sixteen_jobs_finishes_in_two_steps_worth_of_memory(work, cgroup):
+    for n in range(16):
+        work.write(f"{n}.cpp", HEAVY.format(number=n, filler="x" * 1000))
+    rules = "rule cxx\n  command = $launcher c++ -fPIC -c $in -o $out\n"
+    rules += "".join(f"build {n}.o: cxx {n}.cpp\n" for n in range(16))
+    work.write("plain.ninja", rules)
+    work.write("build.ninja", f"launcher = {sys.executable} -m gpubuild.launcher\n{rules}")
+    alone = work.build("compile", "0.cpp", "-o", "one.so", "--no-cache")
+    # The waiting launchers need some memory too, but less than a further step.
+    cgroup.limit(ran(alone, "compile")[0]["memory_mb"] * 5 // 2)
+
+    failed = work.run(*cgroup.enter, "ninja", "-j", "16", "-f", "plain.ninja", status=None)
+    assert failed.returncode != 0 and cgroup.kills() > 0, failed.stdout
+    cgroup.drain()
+
+    # As on a machine with 16 cores, where only the memory holds the steps back.
+    work.run(*cgroup.enter, "ninja", "-j", "16", env={"GPUBUILD_JOBS": 16})
+    work.run("c++", "-shared", *(f"{n}.o" for n in range(16)), "-o", "out.so")
+    assert work.call("out.so", "part15") == 15

@@ -114,9 +114,8 @@ def _catch_meson(launcher: str) -> None:
         if name not in _MESON_DEFAULTS:
             return command
         if command is None and self.machines.matches_build_machine(machine):
-            command = [each for each in _MESON_DEFAULTS[name] if _is_installed(each, {})][
-                :1
-            ] or None
+            installed = ([each] for each in _MESON_DEFAULTS[name] if _is_installed(each, {}))
+            command = next(installed, None)
         if command and not has_launcher(command) and is_compile([*command, "-c"], {}):
             return [launcher, *command]
         return command
@@ -127,10 +126,8 @@ def _catch_meson(launcher: str) -> None:
 def catch_compilers(launcher: str) -> None:
     """From now on, this process compiles through `launcher`."""
     _catch_system(launcher)
-    for module, catch in (
-        ("subprocess", _catch_subprocess),
-        ("mesonbuild.environment", _catch_meson),
-    ):
+    catchers = {"subprocess": _catch_subprocess, "mesonbuild.environment": _catch_meson}
+    for module, catch in catchers.items():
         if module in sys.modules:
             catch(launcher)
         else:

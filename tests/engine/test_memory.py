@@ -139,8 +139,7 @@ def test_ninja_with_sixteen_jobs_finishes_in_two_steps_worth_of_memory(work, cgr
     work.write("plain.ninja", rules)
     work.write("build.ninja", f"launcher = {sys.executable} -m gpubuild.launcher\n{rules}")
     alone = work.build("compile", "0.cpp", "-o", "one.so", "--no-cache")
-    # The waiting launchers need some memory too, but less than a further step.
-    cgroup.limit(ran(alone, "compile")[0]["memory_mb"] * 5 // 2)
+    cgroup.limit(2 * ran(alone, "compile")[0]["memory_mb"])
 
     failed = work.run(*cgroup.enter, "ninja", "-j", "16", "-f", "plain.ninja", status=None)
     assert failed.returncode != 0 and cgroup.kills() > 0, failed.stdout

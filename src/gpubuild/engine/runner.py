@@ -81,6 +81,7 @@ class Engine:
         self._makers: dict[str, int] = {}
         self._in_flight: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._links: dict[str, Step] = {}  # the latest of each owner
+        self._readers: list[tuple[Step, Key]] = []
         self._noted: set[str] = set()
 
     def close(self) -> None:
@@ -94,6 +95,10 @@ class Engine:
         """The files that a finished step read, as it spelled them."""
         listed = self._cache.dependencies(step, self._cache.key(step))
         return list(dict.fromkeys([*step.reads, *listed]))
+
+    def readers(self) -> list[tuple[Step, Key, str | None]]:
+        """The finished steps that read headers, with their keys and `StepCache.valid_entry`."""
+        return [(step, key, self._cache.valid_entry(step, key)) for step, key in self._readers]
 
     def linked_files(self, owner: str) -> list[str]:
         """The libraries, objects and scripts that the linker says it read for `owner`."""
@@ -126,6 +131,8 @@ class Engine:
             self._note_untracked(step, key)
         if step.libraries:
             self._links[step.owner] = step
+        if step.search_dirs is not None:
+            self._readers.append((step, key))
         for blob in result.outputs.values():
             makers[blob.digest] = record.id
         return result

@@ -125,6 +125,11 @@ class StepCache:
                 return Result(outputs, entry["log"], cached=True)
         return None
 
+    def valid_entry(self, step: Step, key: Key) -> str | None:
+        """Return a digest of the entry that `find` would use: of its result and of its headers."""
+        entries = self._manifest(key) if step.cacheable else []
+        return next((fingerprint(e) for e in entries if not self._miss_reason(step, e)), None)
+
     def _miss_reason(self, step: Step, entry: _Entry) -> str | None:
         """Say why a manifest entry cannot be used, or return None if it can."""
         if step.search_dirs is not None:

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError, UsageError
-from gpubuild.events import Decision, Listener
+from gpubuild.events import Decision, Listener, Note
 from gpubuild.launcher.messages import printer, say
+from gpubuild.launcher.outputs import deliver
+from gpubuild.launcher.replay import replay
 from gpubuild.launcher.request import NotUnderstood, Request, read_request
 from gpubuild.model import Options
 from gpubuild.model.read_options import read_options
@@ -54,8 +56,15 @@ def _launch(
 def _compile(
     request: Request, environment: Environment, options: Options, listener: Listener
 ) -> int:
-    from gpubuild.launcher.build import build
-
+    if options.on_demand and request.language == "cu":
+        why = "a launcher does not see the link, which kernels on demand need"
+        listener(Note(f"all the kernels of {request.source} are compiled now: {why}"))
     # The first three would add or change flags, and one source is not worth a report.
     options = replace(options, no_mend=True, debug=False, on_demand=False, report=None)
-    return build(request, environment, options, listener)
+    toolchain, product = replay(request, environment, options, listener)
+    if product is None:
+        from gpubuild.launcher.build import build  # a replay has no time for the pipeline's imports
+
+        return build(request, toolchain, environment, options, listener)
+    deliver(request, product, environment)
+    return 0

@@ -10,6 +10,7 @@ from gpubuild.engine.cache.store import write_atomically
 from gpubuild.environment import Environment
 from gpubuild.errors import BuildError
 from gpubuild.flags.host import quoted_for_make
+from gpubuild.launcher.messages import say
 from gpubuild.launcher.request import Request, depfile_path
 
 
@@ -18,6 +19,7 @@ class Product(NamedTuple):
 
     object: bytes
     prerequisites: str  # the source and then its headers, one to a line, quoted for make
+    messages: str
 
 
 def as_prerequisites(paths: Sequence[str]) -> str:
@@ -40,6 +42,7 @@ def deliver(request: Request, product: Product, environment: Environment) -> Non
 
     The depfile comes first. A new object beside an old depfile would pass for up to date.
     """
+    say(product.messages)
     files = [(request.output, product.object)]
     if path := depfile_path(request):
         files.insert(0, (path, os.fsencode(_depfile_text(request, product.prerequisites))))

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpubuild.backends.context import Context
 from gpubuild.engine import Blob
-from gpubuild.engine.cache.files import signature
 from gpubuild.engine.pytool import code_identity
 from gpubuild.engine.step import fingerprint
 from gpubuild.machine.machine import Machine
 from gpubuild.model import Extension
+from gpubuild.narrowing.installation import installation_state
 from gpubuild.narrowing.steps import Narrowing
 from gpubuild.narrowing.tool import torch_layout
 
@@ -26,15 +24,7 @@ class HeaderCheck:
     layout: Blob
     problem: str  # why nothing can be narrowed, if so
     operators_problem: str  # why the preprocessor has to read every operator's header, if so
-
-
-def _state(root: str) -> object:
-    """A value that changes when torch is reinstalled, or a header that may go unread is edited."""
-    watched = ("", *torch_layout.FOLDERS, *torch_layout.OPERATOR_LISTS)
-    newest = 0
-    with contextlib.suppress(OSError), os.scandir(f"{root}/{torch_layout.OPERATORS}") as headers:
-        newest = max((each.stat().st_ctime_ns for each in headers), default=0)
-    return newest, [signature(os.path.join(root, name)) for name in watched]
+    state: str  # the `installation_state` for which all this holds
 
 
 def check_headers(machine: Machine) -> HeaderCheck:
@@ -47,15 +37,24 @@ def _check_headers(machine: Machine) -> HeaderCheck:
     root = torch.include_dirs[0]
     package = None if torch.has_header("pybind11") else machine.python.find_package("pybind11")
     more = [str(package / "include/pybind11")] if package else []
-    key = fingerprint("torch's layout", code_identity(), torch.version, root, more, _state(root))
-    if record := store.load(key):
-        check = HeaderCheck(Blob(*record[0]), *record[1:])
-        if store.has(check.layout):
+    state = installation_state(root)
+    key = fingerprint("torch's layout", code_identity(), torch.version, root, more, state)
+
+    def stored() -> HeaderCheck | None:
+        record = store.load(key)
+        check = HeaderCheck(Blob(*record[0]), *record[1:], state) if record else None
+        return check if check and store.has(check.layout) else None
+
+    if check := stored():
+        return check
+    # A build system starts many launchers at once, and one of them can do it for all.
+    with store.lock(key, "the check of torch's headers"):
+        if check := stored():
             return check
-    layout = torch_layout.examine(root, not Path(root).is_relative_to(torch.root), more)
-    blob = store.put(layout.to_json().encode())
-    store.save(key, [[blob.digest, blob.size], layout.problem, layout.operators_problem])
-    return HeaderCheck(blob, layout.problem, layout.operators_problem)
+        layout = torch_layout.examine(root, not Path(root).is_relative_to(torch.root), more)
+        blob = store.put(layout.to_json().encode())
+        store.save(key, [[blob.digest, blob.size], layout.problem, layout.operators_problem])
+    return HeaderCheck(blob, layout.problem, layout.operators_problem, state)
 
 
 def why_not_narrowed(machine: Machine) -> str:

@@ -9,11 +9,12 @@ from gpubuild.errors import BuildError
 from gpubuild.pipeline.advice import wording_for
 from gpubuild.pipeline.mends.matching import mends_for_error
 from gpubuild.report.explain import explain_failure, first_error
+from gpubuild.report.wording import Wording
 
 
-def error_for(failure: StepFailed, plan: Plan) -> BuildError:
+def error_for(failure: StepFailed, plan: Plan, wording: Wording | None = None) -> BuildError:
     facts = open_backend(plan.backend).toolkit_facts(plan)
-    error = explain_failure(failure, facts, wording_for(plan))
+    error = explain_failure(failure, facts, wording or wording_for(plan))
     # The mend was switched off, or was not exact for this source. Its edit still applies.
     if mends := mends_for_error(first_error(failure.outcome.log)):
         error.fix = mends[0].edit

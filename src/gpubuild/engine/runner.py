@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from gpubuild.engine.cache.files import Files, under
+from gpubuild.engine.cache.files import Files, Observations, under
 from gpubuild.engine.cache.lookup import Key, StepCache
 from gpubuild.engine.cache.store import LostBlob, Store
 from gpubuild.engine.execution import LocalExecutor
@@ -96,9 +96,9 @@ class Engine:
         listed = self._cache.dependencies(step, self._cache.key(step))
         return list(dict.fromkeys([*step.reads, *listed]))
 
-    def readers(self) -> list[tuple[Step, Key, str | None]]:
-        """The finished steps that read headers, with their keys and `StepCache.valid_entry`."""
-        return [(step, key, self._cache.valid_entry(step, key)) for step, key in self._readers]
+    def observations(self) -> Observations | None:
+        """The files and folders that decided the results. None if that is not all that did."""
+        return self._cache.observations(self._readers)
 
     def linked_files(self, owner: str) -> list[str]:
         """The libraries, objects and scripts that the linker says it read for `owner`."""

@@ -52,6 +52,7 @@ class HostCompiler:
     environment: Environment = field(compare=False, repr=False)  # where it was found, and runs
     store: Store = field(compare=False, repr=False)  # keeps its answers between builds
     quote_dirs: tuple[str, ...] = ()  # searched unasked too, but only for #include "name"
+    files: tuple[str, ...] = field(default=(), compare=False)  # those behind its identity
     _search_paths: dict[tuple[str, ...], list[str]] = field(
         default_factory=dict, compare=False, repr=False
     )
@@ -239,8 +240,8 @@ def probe_host(command: Sequence[str], environment: Environment, store: Store) -
     # The driver may be a wrapper, so the compiler proper that it starts counts too.
     proper = _COMPILER_PROPER.findall(answer.stderr)
     assembler = ask([path, *words, "-print-prog-name=as"], environment).stdout.strip()
-    files = identify(store, path, *proper, environment.which(assembler) or "")
-    identity = fingerprint(files, macros, os.path.basename(path))
+    files = (path, *proper, environment.which(assembler) or "")
+    identity = fingerprint(identify(store, *files), macros, os.path.basename(path))
     if variables or leading:
         # The words may name a script, as in `python wrapper.py`, or a program on PATH.
         named = [environment.which(word) or environment.absolute(word) for word in leading]
@@ -256,4 +257,5 @@ def probe_host(command: Sequence[str], environment: Environment, store: Store) -
         environment,
         store,
         tuple(each for each in _listed_folders(answer.stderr, '"..."') if each not in searched),
+        files,
     )

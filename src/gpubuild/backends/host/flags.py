@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from gpubuild.backends.context import Context
 from gpubuild.environment import Environment
 from gpubuild.flags.host import (
     include_dirs,
@@ -14,10 +14,7 @@ from gpubuild.flags.host import (
     untracked_flag,
 )
 from gpubuild.machine.compiler import INCLUDE_VARIABLES, HostCompiler
-
-if TYPE_CHECKING:
-    from gpubuild.backends.context import Context
-    from gpubuild.model import Extension, Settings, Source
+from gpubuild.model import Extension, Settings, Source
 
 _STD = re.compile(r"(--?std=)?(c|gnu)\+\+(\w\w)")  # -std=gnu++17, or nvcc's value c++17
 # The standards whose names do not compare as numbers.

@@ -13,6 +13,7 @@ import os
 import stat as modes
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from gpubuild.engine.step import digest_of
 
@@ -143,6 +144,20 @@ def _stat_digest(signatures: list[Signature | None]) -> str:
     return digest_of(marshal.dumps(signatures, _MARSHAL_VERSION))
 
 
+class Observations(NamedTuple):
+    """What an attempt saw. A signature is None where it would not reveal a change."""
+
+    files: dict[str, tuple[Signature | None, str]]  # with the digest, which is empty if unreadable
+    folders: dict[str, tuple[Signature | None, frozenset[str]]]  # with the entries
+    names: set[str]  # of a folder's entries, only those with these names matter
+    aliases: list[tuple[str, str]]  # the pairs of paths that were taken for one folder
+
+
+def _if_telling(found: Signature | None) -> Signature | None:
+    """File systems that keep only whole seconds, such as sshfs and squashfs, make up the ctime."""
+    return found if found and changed_ns(found) % _SECOND_NS else None
+
+
 class Files:
     """The files and folders that one attempt at a build has looked at, as it first saw them.
 
@@ -215,9 +230,7 @@ class Files:
         if _stat_digest(signatures) != stat_digest:
             return False
         for (path, digest), found in zip(digests.items(), signatures, strict=True):
-            # File systems that keep only whole seconds, such as sshfs and squashfs, make up the
-            # ctime. It proves nothing there, so those files are still read.
-            if found and changed_ns(found) % _SECOND_NS:
+            if _if_telling(found):  # any other file is still read
                 seen.setdefault(path, (found, digest))
         return True
 
@@ -262,6 +275,19 @@ class Files:
     def known(self) -> frozenset[str]:
         """Return the paths whose digests have been recorded so far."""
         return frozenset(self._seen.copy())
+
+    def observations(self, names: set[str]) -> Observations:
+        files = {
+            path: (None if path in self._too_new else _if_telling(found), digest)
+            for path, (found, digest) in self._seen.items()
+        }
+        folders = {path: (_if_telling(s), entries) for path, (s, entries) in self._listings.items()}
+        aliases = [
+            (under(root, folder), under(root, short))
+            for (root, folder), short in self._normalized.items()
+            if short != folder
+        ]
+        return Observations(files, folders, names, aliases)
 
     def changed(self, paths: Iterable[str] | None = None) -> list[str]:
         """Return those of `paths` that have changed since they were read. By default, check all."""

@@ -72,6 +72,12 @@ class HeaderSet:
             folder + name: digest for folder, names in folders for name, digest in names.items()
         }
 
+    def names(self) -> set[str]:
+        """Return each name of a file or a folder that an include could have spelled."""
+        paths = (*self._by_folder, *self._tested_names)
+        parts = {part for path in paths for part in path.split("/")}
+        return parts.union(*self._by_folder.values())
+
     def could_include(self, path: str) -> bool:
         """Whether `path` is a file that an include could ask for, or a folder that holds one."""
         _, name = _split(path)
@@ -165,6 +171,10 @@ class Headers:
                 self._sets[key] = HeaderSet(root, blob.digest, by_folder, tested_names)
             sets.append(self._sets[key])
         return sets
+
+    def names(self) -> set[str]:
+        """Return the `HeaderSet.names` of every set that has been loaded."""
+        return {name for headers in self._sets.values() for name in headers.names()}
 
     def edited(self, headers: HeaderSet) -> list[str]:
         """Return the headers whose content is no longer what was recorded."""

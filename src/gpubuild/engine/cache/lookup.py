@@ -18,11 +18,12 @@ for a link.
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gpubuild.engine.cache import unlisted
-from gpubuild.engine.cache.files import Files, under
+from gpubuild.engine.cache.files import Files, Observations, under
 from gpubuild.engine.cache.headers import Headers, HeaderSet
 from gpubuild.engine.cache.libraries import LibrarySnapshot, changed_library
 from gpubuild.engine.cache.store import LostBlob, Store
@@ -125,10 +126,11 @@ class StepCache:
                 return Result(outputs, entry["log"], cached=True)
         return None
 
-    def valid_entry(self, step: Step, key: Key) -> str | None:
-        """Return a digest of the entry that `find` would use: of its result and of its headers."""
-        entries = self._manifest(key) if step.cacheable else []
-        return next((fingerprint(e) for e in entries if not self._miss_reason(step, e)), None)
+    def observations(self, readers: Sequence[tuple[Step, Key]]) -> Observations | None:
+        """Return all that was looked at so far, or None if a result of `readers` is not cached."""
+        if not all(self.find(step, key) for step, key in readers):
+            return None
+        return self._files.observations(self._headers.names())
 
     def _miss_reason(self, step: Step, entry: _Entry) -> str | None:
         """Say why a manifest entry cannot be used, or return None if it can."""

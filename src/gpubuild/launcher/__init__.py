@@ -2,9 +2,10 @@
 
 A command goes the first of three ways that fits, and each way imports more than the one before:
 
-1. What is not a compile of one source (`request`) goes straight to the compiler.
+1. What cannot be a compile goes straight to the compiler.
 2. A compile that was done before, of files that have not changed, is repeated by `replay`.
-3. Any other is planned (`plan`) and built in a session (`build`), like an extension of one object.
+3. Any other command is read (`request`), and goes straight to the compiler unless it is understood.
+   It is then planned (`plan`) as an extension of one object, and built in a session (`build`).
 """
 
 from __future__ import annotations
@@ -51,7 +52,24 @@ def main() -> int:
     if not any(word in _COMPILES or word.startswith(_RESPONSE_FILES) for word in argv):
         return _become(argv)
     gc.set_threshold(100_000)  # imports make many objects, and none is garbage
+    # If our parent ignores this signal, so would we, and every child would seem to succeed.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        status = _compile(argv)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return _become(argv) if status is None else status
+
+
+def _compile(argv: list[str]) -> int | None:
+    from gpubuild.environment import Environment
+    from gpubuild.launcher.replay import has_options, replay
+    from gpubuild.launcher.stderr import say
+
+    environment = Environment.current()
+    if not has_options(environment) and (replayed := replay(argv, environment, no_narrow=False)):
+        say(replayed.messages)
+        os._exit(0)  # a normal exit would add a tenth to the time
     from gpubuild.launcher.launch import launch
 
-    status = launch(argv)
-    return _become(argv) if status is None else status
+    return launch(argv)

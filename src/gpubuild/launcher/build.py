@@ -7,17 +7,21 @@ from dataclasses import replace
 
 from gpubuild.backends.plan import Compiled, Plan
 from gpubuild.engine import Blob, Engine, StepFailed
+from gpubuild.engine.cache.files import Observations
+from gpubuild.engine.cache.store import write_atomically
 from gpubuild.engine.scratch import scratch_folder
 from gpubuild.environment import Environment
 from gpubuild.errors import BuildError, ToolchainError, UsageError
 from gpubuild.events import Event, Listener, SourceFinished
 from gpubuild.launcher.headers import headers_as_written
-from gpubuild.launcher.messages import say
-from gpubuild.launcher.outputs import Product, as_prerequisites, deliver
+from gpubuild.launcher.outputs import output_files
 from gpubuild.launcher.plan import plan_request
-from gpubuild.launcher.replay import Reader, remember
+from gpubuild.launcher.questions import asking
+from gpubuild.launcher.record import Compile, save_record
+from gpubuild.launcher.replay import Replayed
 from gpubuild.launcher.request import NotUnderstood, Request
-from gpubuild.launcher.toolchain import Toolchain, find_toolchain
+from gpubuild.launcher.stderr import say
+from gpubuild.launcher.toolchain import find_toolchain
 from gpubuild.model import Options
 from gpubuild.narrowing.policy import check_headers
 from gpubuild.pipeline import open_session
@@ -29,7 +33,7 @@ class _LastCompile:
 
     outcome: SourceFinished
     read: list[str]
-    readers: list[Reader]
+    observations: Observations | None
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
@@ -42,25 +46,20 @@ class _LastCompile:
     async def combine(self, engine: Engine, compiled: Sequence[Compiled]) -> Blob:
         (unit,) = compiled
         self.read = [path for step in unit.readers for path in engine.dependencies(step)]
-        self.readers = engine.readers()
+        self.observations = engine.observations()
         return unit.objects[0]
 
 
-def build(
-    request: Request,
-    toolchain: Toolchain | None,
-    environment: Environment,
-    options: Options,
-    listener: Listener,
-) -> int:
-    """Compile, write the outputs, and give the exit status. `toolchain` is None if unknown."""
+def build(request: Request, environment: Environment, options: Options, listener: Listener) -> int:
+    """Compile, write the outputs, and give the exit status."""
     last = _LastCompile(listener)
     with open_session(environment, options, last.hear) as session, scratch_folder() as folder:
         machine = session.machine
         try:
-            toolchain = toolchain or find_toolchain(request, environment, machine.store)
-            toolchain = toolchain._replace(host=replace(toolchain.host, store=machine.store))
-            plan = plan_request(session, request, toolchain, folder)
+            toolchain = find_toolchain(request, environment, machine.store)
+            with asking(toolchain.questions, environment) as wait_for_answers:
+                plan = plan_request(session, request, toolchain, folder)
+                answers = wait_for_answers()
         except (ToolchainError, UsageError) as error:
             raise NotUnderstood(error.cause) from None  # the compiler has its own words for it
         try:
@@ -70,14 +69,27 @@ def build(
             if not isinstance(failure, StepFailed) or failure.outcome.starved:
                 raise
             return _pass_on(failure, plan)
-        prerequisites = as_prerequisites(headers_as_written(request, plan, last.read))
-        product = Product(plan.extension.output.read_bytes(), prerequisites, last.outcome.warnings)
-        deliver(request, product, environment)
-        torch = None
-        if machine.torch and not options.no_narrow:
-            torch = machine.torch.include_dirs[0], check_headers(machine).state
-        remember(request, toolchain, options, product, last.outcome, last.readers, torch)
+        outcome = last.outcome
+        say(outcome.warnings)
+        headers = headers_as_written(request, plan, last.read)
+        outputs = output_files(request, plan.extension.output.read_bytes(), headers, environment)
+        for path, data in outputs:
+            write_atomically(path, data)  # even if it is the same: build systems go by its time
+        if last.observations and not options.no_cache and not request.asks_the_gpu:
+            is_cuda = request.language == "cu"
+            said = (outcome.narrowed, outcome.reason, outcome.warnings)
+            replayed = Replayed(outcome.path, outcome.extension, is_cuda, *said)
+            torch = _torch_state(plan)
+            done = Compile(request, toolchain, answers, last.observations, torch, outputs, replayed)
+            save_record(done, machine.store, environment, options.no_narrow)
     return 0
+
+
+def _torch_state(plan: Plan) -> tuple[str, str] | None:
+    machine = plan.context.machine
+    if machine.torch is None or plan.context.options.no_narrow:
+        return None
+    return machine.torch.include_dirs[0], check_headers(machine).state
 
 
 def _pass_on(failure: StepFailed, plan: Plan) -> int:

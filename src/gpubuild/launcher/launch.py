@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError, UsageError
-from gpubuild.events import Decision, Listener, Note
-from gpubuild.launcher.messages import printer, say
-from gpubuild.launcher.outputs import deliver
-from gpubuild.launcher.replay import replay
+from gpubuild.events import Decision, Listener, Note, SourceFinished, StepFinished
+from gpubuild.launcher.messages import printer
+from gpubuild.launcher.replay import Replayed, has_options, replay
 from gpubuild.launcher.request import NotUnderstood, Request, read_request
+from gpubuild.launcher.stderr import say
 from gpubuild.model import Options
 from gpubuild.model.read_options import read_options
 
@@ -21,8 +21,6 @@ def launch(argv: Sequence[str]) -> int | None:
     """Compile and give the exit status, or None if the command is to go to the compiler."""
     # A plain SIGTERM would leave the compilers running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # If our parent ignores this signal, so would we, and every child would seem to succeed.
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     environment = Environment.current()
     try:
         options = read_options(environment)
@@ -42,29 +40,41 @@ def _listener(environment: Environment, options: Options) -> Listener:
 def _launch(
     argv: Sequence[str], environment: Environment, options: Options, listener: Listener
 ) -> int | None:
+    # With no options, `main` has tried this already.
+    may_replay = has_options(environment) and not (options.no_cache or options.verify)
+    if may_replay and (replayed := replay(argv, environment, options.no_narrow)):
+        _tell_of(replayed, options, listener)
+        return 0
     try:
-        try:
-            request = read_request(argv, environment)
-        except UsageError as error:
-            raise NotUnderstood(error.cause) from None
-        return _compile(request, environment, options, listener)
+        request = _understood(argv, environment)
+        if options.on_demand and request.language == "cu":
+            listener(_nothing_on_demand(request.source))
+        from gpubuild.launcher.build import build  # only a compile needs the pipeline
+
+        # The first three would add or change flags, and one source is not worth a report.
+        options = replace(options, no_mend=True, debug=False, on_demand=False, report=None)
+        return build(request, environment, options, listener)
     except NotUnderstood as reason:
         listener(Decision("launcher", f"straight to {argv[0]}", str(reason)))
         return None
 
 
-def _compile(
-    request: Request, environment: Environment, options: Options, listener: Listener
-) -> int:
-    if options.on_demand and request.language == "cu":
-        why = "a launcher does not see the link, which kernels on demand need"
-        listener(Note(f"all the kernels of {request.source} are compiled now: {why}"))
-    # The first three would add or change flags, and one source is not worth a report.
-    options = replace(options, no_mend=True, debug=False, on_demand=False, report=None)
-    toolchain, product = replay(request, environment, options, listener)
-    if product is None:
-        from gpubuild.launcher.build import build  # a replay has no time for the pipeline's imports
+def _understood(argv: Sequence[str], environment: Environment) -> Request:
+    try:
+        return read_request(argv, environment)
+    except UsageError as error:
+        raise NotUnderstood(error.cause) from None  # the compiler has its own words for it
 
-        return build(request, toolchain, environment, options, listener)
-    deliver(request, product, environment)
-    return 0
+
+def _nothing_on_demand(source: str) -> Note:
+    why = "kernels on demand need the link, which a launcher does not see"
+    return Note(f"every kernel of {source} is compiled in the ordinary way: {why}")
+
+
+def _tell_of(replayed: Replayed, options: Options, listener: Listener) -> None:
+    source, name, is_cuda, narrowed, reason, messages = replayed
+    if options.on_demand and is_cuda:
+        listener(_nothing_on_demand(source))
+    listener(StepFinished(0, "compile", source, None, "cached"))
+    listener(SourceFinished(source, name, narrowed, reason, messages))
+    say(messages)

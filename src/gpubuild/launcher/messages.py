@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import shlex
-import sys
 
 from gpubuild.events import Decision, Event, Listener, Note, SourceFinished, StepFinished
+from gpubuild.launcher.stderr import say
 from gpubuild.model import Options
-
-
-def say(text: str) -> None:
-    """Write to standard error. A compile does not fail because nobody can hear it."""
-    if text:
-        with contextlib.suppress(AttributeError, OSError):
-            sys.stderr.write(text if text.endswith("\n") else f"{text}\n")
-            sys.stderr.flush()
 
 
 def printer(options: Options) -> Listener:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -41,6 +42,8 @@ _BEYOND_THE_OBJECT = re.compile(
 )
 _NVCC_BEYOND_THE_OBJECT = {"-v", "-v2", "-odir", "-MF", "-MT", "-MP", "-fdevice-syntax-only"}
 _DEPFILE_VARIABLES = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES")
+_NVCC_FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+VARIABLES = (*_DEPFILE_VARIABLES, *_NVCC_FLAG_VARIABLES)  # all that a request depends on
 
 
 class NotUnderstood(Exception):
@@ -50,6 +53,8 @@ class NotUnderstood(Exception):
 class Request(NamedTuple):
     """A compile of one source into one object. Paths are spelled as they were given."""
 
+    argv: Sequence[str]
+    read_ns: int  # the time from before any file was looked at
     command: Command
     is_nvcc: bool
     source: str
@@ -57,9 +62,16 @@ class Request(NamedTuple):
     language: str  # c, c++ or cu, as -x takes it
     host_flags: tuple[str, ...]  # those that are meant for gcc or clang, even through nvcc
 
+    @property
+    def asks_the_gpu(self) -> bool:
+        """Whether it has -arch=native, whose meaning can change with no change to any file."""
+        words = self.command.flags if self.is_nvcc else ()
+        return any(re.fullmatch(r"((-arch|--gpu-architecture)[= ])?native", w) for w in words)
+
 
 def read_request(argv: Sequence[str], environment: Environment) -> Request:
     """Raises `NotUnderstood`, or a `UsageError` for a command that its compiler would refuse."""
+    read_ns = time.time_ns()
     name = os.path.basename(argv[0])
     if name == "nvcc":
         command, host_flags = _nvcc_command(argv, environment)
@@ -78,7 +90,7 @@ def read_request(argv: Sequence[str], environment: Environment) -> Request:
     if language not in _LANGUAGES.values() or (language == "cu" and name != "nvcc"):
         raise NotUnderstood("its source is not C, C++, or CUDA for nvcc")
     output = command.output or f"{stem}.o"
-    request = Request(command, name == "nvcc", source, output, language, host_flags)
+    request = Request(argv, read_ns, command, name == "nvcc", source, output, language, host_flags)
     _check_files(request, environment)
     _check_host_flags(host_flags, environment)
     return request
@@ -89,7 +101,7 @@ def _nvcc_command(argv: Sequence[str], environment: Environment) -> tuple[Comman
     from gpubuild.flags import nvcc  # a host compile can do without nvcc's table
     from gpubuild.flags.nvcc_table import BY_SPELLING
 
-    before, after = map(environment.get, ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
+    before, after = map(environment.get, _NVCC_FLAG_VARIABLES)
     if re.search(r"[\"'\\]", before + after):
         raise NotUnderstood("NVCC_PREPEND_FLAGS or NVCC_APPEND_FLAGS has quotes")
     words = [argv[0], *before.split(), *argv[1:], *after.split()]
@@ -131,11 +143,19 @@ def _check_host_flags(flags: Sequence[str], environment: Environment) -> None:
         raise NotUnderstood(f"it has the flag {flag}")
     if variable := next(filter(environment.get, _DEPFILE_VARIABLES), None):
         raise NotUnderstood(f"{variable} is set")
-    folders = ("", *host.include_dirs(tuple(flags)))
-    for header in (each.value for each in given if each.has(Trait.FORCED_INCLUDE)):
-        paths = (os.path.join(environment.cwd, folder, header) for folder in folders)
-        if any(os.path.exists(path + ending) for path in paths for ending in (".gch", ".pch")):
-            raise NotUnderstood(f"{header} is precompiled")
+    if found := next(filter(os.path.exists, precompiled_headers(flags, environment)), None):
+        raise NotUnderstood(f"it uses the precompiled header {found}")
+
+
+def precompiled_headers(flags: Sequence[str], environment: Environment) -> list[str]:
+    """The paths where the compiler would look for a precompiled form of each -include."""
+    return [
+        os.path.join(environment.cwd, folder, argument.value + ending)
+        for argument in host.arguments(flags)
+        if argument.has(Trait.FORCED_INCLUDE)
+        for folder in ("", *host.include_dirs(tuple(flags)))
+        for ending in (".gch", ".pch")
+    ]
 
 
 def depfile_path(request: Request) -> str | None:

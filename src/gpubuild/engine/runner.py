@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from gpubuild.engine.cache.files import Files, under
+from gpubuild.engine.cache.files import Files, Observations, under
 from gpubuild.engine.cache.lookup import Key, StepCache
 from gpubuild.engine.cache.store import LostBlob, Store
 from gpubuild.engine.execution import LocalExecutor
@@ -88,6 +88,7 @@ class Engine:
         self._makers: dict[str, int] = {}
         self._in_flight: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._links: dict[str, Step] = {}  # the latest of each owner
+        self._readers: list[tuple[Step, Key]] = []
         self._noted: set[str] = set()
 
     def close(self) -> None:
@@ -102,6 +103,10 @@ class Engine:
         """The files that a finished step read, as it spelled them."""
         listed = self._cache.dependencies(step, self._cache.key(step))
         return list(dict.fromkeys([*step.reads, *listed]))
+
+    def observations(self) -> Observations | None:
+        """The files and folders that decided the results. None if that is not all that did."""
+        return self._cache.observations(self._readers)
 
     def linked_files(self, owner: str) -> list[str]:
         """The libraries, objects and scripts that the linker says it read for `owner`."""
@@ -134,6 +139,8 @@ class Engine:
             self._note_untracked(step, key)
         if step.libraries:
             self._links[step.owner] = step
+        if step.search_dirs is not None:
+            self._readers.append((step, key))
         for blob in result.outputs.values():
             makers[blob.digest] = record.id
         return result

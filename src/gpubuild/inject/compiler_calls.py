@@ -17,6 +17,7 @@ from typing import Any
 from gpubuild.machine.build_script import AfterImport
 
 _COMPILE_FLAGS = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
+_NAME_PARTS = ("cc", "++", "clang")  # every compiler's name has one
 # For each language, the compilers that Meson tries first if none is named.
 _MESON_DEFAULTS = {"c": ("cc", "gcc", "clang"), "cpp": ("c++", "g++", "clang++"), "cuda": ("nvcc",)}
 
@@ -40,7 +41,8 @@ def _is_installed(program: str, options: dict[str, Any]) -> bool:
 
 def is_compile(words: Sequence[str], options: dict[str, Any]) -> bool:
     """Whether a command is worth showing to the launcher. `options` are those of `Popen`."""
-    if _COMPILE_FLAGS.isdisjoint(words):
+    # Importing more of gpubuild lengthens this process's path, which `sh -c` gives no cause for.
+    if _COMPILE_FLAGS.isdisjoint(words) or not any(part in words[0] for part in _NAME_PARTS):
         return False
     from gpubuild.launcher.compilers import is_compiler
 
@@ -59,6 +61,8 @@ def _launched(launcher: str, command: Any, options: dict[str, Any]) -> Any:
             words = list(map(os.fsdecode, command))
             if not options.get("executable") and is_compile(words, options):
                 return [launcher, *command]
+    except ImportError:
+        pass  # this process has outlived the command and its overlay
     except (TypeError, ValueError):
         pass  # `Popen` or the shell has its own words for what is wrong with it
     return command

@@ -49,6 +49,11 @@ def plan_request(session: Session, request: Request, toolchain: Toolchain, folde
     )
     if torch:
         context.decide("torch", torch.version, f"{torch.include} is on the include path")
+    if torch and toolchain.host.family == "clang" and _has_lto(request):
+        context.decide(
+            "narrowing", "off", "clang's -flto hides the symbols that have to be checked"
+        )
+        context = replace(context, options=replace(context.options, no_narrow=True))
     name = os.path.basename(request.output)
     # These flags go to no compiler. They set a CUDA source's module id apart from any other's.
     identity = (environment.absolute(request.source), *request.host_flags)
@@ -72,6 +77,11 @@ def plan_request(session: Session, request: Request, toolchain: Toolchain, folde
         units=[_host_unit(context, extension, request, toolchain.host)],
         combine=only_object,
     )
+
+
+def _has_lto(request: Request) -> bool:
+    flags = [flag for flag in request.host_flags if flag.startswith(("-flto", "-fno-lto"))]
+    return bool(flags) and flags[-1] != "-fno-lto"
 
 
 def _host_unit(

@@ -2,6 +2,9 @@
 
 A shared library links with symbols unresolved, so neither the compiler nor the linker reports such
 a loss. The finished library is therefore checked against what torch's libraries define.
+
+The output may also be one object, as under the launcher, and what it needs may then be defined by
+another. The build as written tells the two apart: it needs such a symbol too, but not a lost one.
 """
 
 from __future__ import annotations
@@ -42,7 +45,8 @@ async def build_narrowed(plan: Plan, engine: Engine, build: Build) -> Blob:
             if plan.context.options.verify:
                 await _verify(plan, engine, outcomes)
             return output
-    _, output = await build([], f"with narrow headers the link left {min(lost)} unresolved")
+    what = "the object" if plan.extension.emit == "obj" else "the link"
+    _, output = await build([], f"with narrow headers {what} left {min(lost)} unresolved")
     # What the build as written lacks too is no reason to do without narrowing next time.
     lacking = set(check_link(store, output, torch))
     store.save(key, {"lost": sorted(lost - lacking), "lacking anyway": sorted(lacking)})

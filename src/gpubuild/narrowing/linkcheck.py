@@ -25,6 +25,18 @@ OF_TORCH = re.compile(
     % (_NAMESPACES, _NAMESPACES),
     re.VERBOSE,
 )
+# An object that gcc made with -flto lists its symbols in a section of this name, and only there.
+_LTO_TABLE = ".gnu.lto_.symtab"
+_LTO_SYMBOL = re.compile(
+    rb"""
+    (?P<name> [^\0]* ) \0    # _ZN2at3fooEv
+    [^\0]* \0                # its comdat group
+    (?P<kind> . )
+    .{13}                    # its visibility, size and slot
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_LTO_UNDEFINED = b"\x02"
 
 
 def _libraries(torch: Torch) -> list[Path]:
@@ -34,7 +46,17 @@ def _libraries(torch: Torch) -> list[Path]:
 
 
 def _needed(library: bytes) -> set[bytes]:
-    return Elf(library).symbols().needed if library.startswith(MAGIC) else set()
+    """The symbols that a library or an object needs from elsewhere."""
+    if not library.startswith(MAGIC):
+        return set()
+    elf = Elf(library)
+    needed = elf.symbols().needed
+    for name in elf.section_names():
+        if name.startswith(_LTO_TABLE):
+            span = elf.span(name)
+            symbols = _LTO_SYMBOL.finditer(library, span.start, span.stop)
+            needed.update(each["name"] for each in symbols if each["kind"] == _LTO_UNDEFINED)
+    return needed
 
 
 def unresolved_torch_symbols(library: bytes, torch: Torch) -> list[str]:

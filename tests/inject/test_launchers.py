@@ -230,6 +230,11 @@ def test_a_scripts_own_calls_are_cached_and_reported(work):
     assert work.call("out.so") == 11
 
 
+def test_a_project_may_name_the_launcher_itself(work):
+    shown = work.gpubuild("run", "--", "gpubuild-launcher", "-h", env={"PATH": os.defpath})
+    assert "usage: gpubuild-launcher" in shown.stdout
+
+
 def test_a_failed_command_has_a_report_and_spares_other_files(work):
     work.write("bad.cpp", "int x = nope;")
     command = ("--", "c++", "-c", "bad.cpp")

@@ -15,7 +15,7 @@ from typing import IO
 
 from gpubuild.backends.cuda.fetch.request import FETCHER_VARIABLE, REQUEST
 from gpubuild.backends.cuda.toolkit import default_toolkit
-from gpubuild.environment import Environment
+from gpubuild.environment import LAUNCHER_VARIABLE, Environment
 from gpubuild.errors import UsageError
 from gpubuild.inject.dependencies import lend
 from gpubuild.inject.fetching import Fetcher
@@ -25,9 +25,12 @@ from gpubuild.report.console import say
 from gpubuild.report.relay import COMPILED, FILE_VARIABLE, STREAM_VARIABLE, stream_identity
 
 
-def _path_with_nvcc(environment: Environment, python: str | None) -> str:
-    """Scripts look for nvcc on PATH, and quietly build without their kernels if it is not there."""
+def _child_path(environment: Environment, python: str | None, launcher: str | None) -> str:
+    """PATH, with the programs that a project may look for there."""
     folders = environment.exec_path
+    if launcher:
+        folders.append(os.path.dirname(launcher))
+    # A script quietly builds without its kernels if it finds no nvcc.
     if not environment.which("nvcc") and (toolkit := default_toolkit(environment, python)):
         folders.append(os.path.dirname(toolkit.nvcc))
     return os.pathsep.join(folders)
@@ -49,7 +52,7 @@ def overlay(
         yield {
             **environment.for_child(),
             **variables,
-            "PATH": _path_with_nvcc(environment, python),
+            "PATH": _child_path(environment, python, variables.get(LAUNCHER_VARIABLE)),
             "PYTHONPATH": os.pathsep.join(filter(None, [name, environment.get("PYTHONPATH")])),
             # Or another Python version would leave its bytecode in our site-packages.
             "PYTHONDONTWRITEBYTECODE": "1",

@@ -211,6 +211,19 @@ def test_one_report_holds_all_the_launchers(work, capsys, name):
     assert sources(report) == ["k.cu", "k.cu"]
 
 
+@pytest.mark.parametrize(
+    ("source", "by_builder", "warns"),
+    [("k.cu", False, True), ("k.cu", True, False), ("a.cpp", False, False)],
+)
+def test_an_arch_that_reached_nothing_gets_a_warning(capsys, source, by_builder, warns):
+    with launching(Environment.current(), Options(arch="8.0"), hidden=False) as launchers:
+        launchers.builder_was_used = by_builder
+        child = Environment.current().with_variables(launchers.variables)
+        with recorded(child, ignore, is_launcher=True) as listener:
+            listener(SourceFinished(source, "out.o", False, "no torch"))
+    assert ("(--arch) were not passed on" in capsys.readouterr().err) == warns
+
+
 def test_a_scripts_own_calls_are_cached_and_reported(work):
     write_project(work)
     code = """

@@ -128,6 +128,6 @@ def command(
             rounds.installer = tool = replace(tool, python=target_python(environment, python))
         # torch is settled here. Whatever depends on which torch it is comes after this line.
         with _overlay_for(tool, fetch, environment, variables) as (env, builds):
-            built = _build(rounds, env, builds)
-    if is_supported and not built and not launchers.were_used:
+            launchers.builder_was_used = _build(rounds, env, builds)
+    if is_supported and not launchers.builder_was_used and not launchers.were_used:
         say("gpubuild: note: nothing was compiled through gpubuild, so it was installed unchanged")

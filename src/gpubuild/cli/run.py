@@ -39,10 +39,10 @@ def command(environment: Environment, argv: tuple[str, ...], given: dict[str, ob
     ):
         if LAUNCHER_VARIABLE in env and is_compile(argv, {"env": env}):
             argv = (env[LAUNCHER_VARIABLE], *argv)
-        status, used = run_child(argv, env)
+        status, launchers.builder_was_used = run_child(argv, env)
         if status:
             sys.exit(status)
-    if not used and not launchers.were_used:
+    if not launchers.builder_was_used and not launchers.were_used:
         say(
             "gpubuild: note: nothing was compiled through gpubuild, so the command ran unchanged"
             " (for pip or uv, use gpubuild install)"

@@ -39,6 +39,10 @@ def _counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def _compiled_cuda(launcher: Recording) -> bool:
+    return any(isinstance(e, SourceFinished) and e.path.endswith(".cu") for _, e in launcher.events)
+
+
 def _closing_line(launchers: Sequence[Recording]) -> str:
     steps = [e for each in launchers for _, e in each.events if isinstance(e, StepFinished)]
     sources = sum(any(isinstance(e, SourceFinished) for _, e in each.events) for each in launchers)
@@ -53,9 +57,11 @@ def _closing_line(launchers: Sequence[Recording]) -> str:
 class Launchers:
     """All the runs of the launcher below one command."""
 
-    def __init__(self, environment: Environment, folder: str) -> None:
+    def __init__(self, environment: Environment, options: Options, folder: str) -> None:
         self.variables = {**_variables(environment), COMMAND_VARIABLE: folder}
+        self.builder_was_used = False  # the drop-in or any other front door, as the command finds
         self.were_used = False  # known once the command has ended
+        self._arch = options.arch
         self._folder = folder
         self._journal = Journal(ignore)
 
@@ -70,6 +76,11 @@ class Launchers:
         for note in dict.fromkeys(notes) if hidden else ():
             say(f"gpubuild: {'warning' if note.warning else 'note'}: {note.text}")
         if not error:  # or it would come between the user and the error
+            if self._arch and not self.builder_was_used and any(map(_compiled_cuda, launchers)):
+                say(
+                    f"gpubuild: warning: the GPUs {self._arch!r} (--arch) were not passed on, as the"
+                    " launcher adds no flag; the project's own settings chose the targets"
+                )
             say(_closing_line(launchers))
         # After a failure the file may be an input that the build did not get as far as reading.
         if report and not (error and overwrites.holds_other_content(report.path)):
@@ -86,7 +97,7 @@ def launching(environment: Environment, options: Options, hidden: bool) -> Itera
         report = overwrites.Output("the report", environment.cwd / options.report)
         overwrites.spare_all_but_descriptions(report)
     with scratch_folder() as folder:
-        launchers = Launchers(environment, str(folder))
+        launchers = Launchers(environment, options, str(folder))
         try:
             yield launchers
         except (GpubuildError, SystemExit) as failure:

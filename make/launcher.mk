@@ -1,0 +1,18 @@
+# The launcher under real build systems, and beside its peers. Needs micromamba.
+.PHONY: test-launcher benchmark-launcher
+
+.toolchains/build-systems:
+	micromamba create -q -y -p $(abspath $@) -c conda-forge cmake ninja meson ccache sccache
+
+.toolchains/scikit-build-core: | $(READY)
+	$(BIN)/python -m pip install -q --target $@ scikit-build-core
+
+test-toolchains: .toolchains/build-systems .toolchains/scikit-build-core
+
+test-launcher: $(READY) .toolchains/build-systems .toolchains/scikit-build-core
+	$(PYTEST) -m toolchains tests/launcher
+
+# ARGS=--help lists the cases.
+benchmark-launcher: $(READY) .toolchains/build-systems
+	PATH="$(BIN):$$PATH:$(abspath .toolchains/build-systems)/bin" \
+		$(BIN)/python benchmarks/launcher.py $(ARGS)

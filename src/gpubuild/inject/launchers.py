@@ -78,8 +78,8 @@ class Launchers:
         if not error:  # or it would come between the user and the error
             if self._arch and not self.builder_was_used and any(map(_compiled_cuda, launchers)):
                 say(
-                    f"gpubuild: warning: the GPUs {self._arch!r} (--arch) were not passed on, as the"
-                    " launcher adds no flag; the project's own settings chose the targets"
+                    f"gpubuild: warning: the GPUs {self._arch!r} (--arch) were not passed on, as"
+                    " the launcher adds no flag; the project's own settings chose the targets"
                 )
             say(_closing_line(launchers))
         # After a failure the file may be an input that the build did not get as far as reading.

@@ -16,6 +16,7 @@ from gpubuild.environment import LAUNCHER_VARIABLE, Environment
 from gpubuild.events import Decision, Planned, SourceFinished, StepFinished, ignore
 from gpubuild.inject import compiler_calls, hook, launcher_script
 from gpubuild.inject.launchers import launching
+from gpubuild.machine.compiler import without_launcher
 from gpubuild.model import Options
 from gpubuild.report.recording import recorded
 from gpubuild.torch._ninja_launcher import add_launcher
@@ -358,3 +359,7 @@ def test_install_of_a_scikit_build_core_project(work, build_systems, installer):
     assert done.stderr.splitlines()[-1].startswith("gpubuild: the launcher compiled 3 sources")
     assert len(json.loads((work.root / "report.json").read_text())["sources"]) == 3
     assert work.call(target.site / "libout.so") == 11
+
+
+def test_an_ordinary_build_does_not_call_the_launcher_again():
+    assert without_launcher(["/a/gpubuild-launcher", "g++", "-m64"]) == ("g++", "-m64")

@@ -20,7 +20,7 @@ from gpubuild.machine.command import ask
 from gpubuild.machine.fetched import fetched
 from gpubuild.machine.identity import identify
 
-LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache")
+LAUNCHERS = ("ccache", "sccache", "distcc", "icecc", "buildcache", "gpubuild-launcher")
 INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 _COMPILER_NAME = re.compile(r"([\w.-]+-)?(g|clang)\+\+(-[0-9]+)?")  # x86_64-linux-gnu-g++-12
 _ASSIGNMENT = re.compile(r"\w+=")  # LANG=C

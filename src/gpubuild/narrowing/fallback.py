@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpubuild.backends.host.preprocess import TEXT
 from gpubuild.backends.plan import Compiled, Plan, Text, TextUnit, Unit
 from gpubuild.engine import Engine, StepFailed
 from gpubuild.engine.pytool import code_identity
 from gpubuild.engine.step import fingerprint
+from gpubuild.narrowing.instantiations import instantiated_class
 from gpubuild.narrowing.linkcheck import trapped_symbols
 from gpubuild.narrowing.steps import REPORT, Narrowing
 from gpubuild.narrowing.tool.trap import TRAP
@@ -44,6 +46,7 @@ class NarrowCompile:
     def __init__(self, plan: Plan, engine: Engine, unit: Unit) -> None:
         self._context = plan.context
         self._tools = [plan.compiler.program.identity, plan.toolkit and plan.toolkit.title]
+        self._is_linked_elsewhere = plan.extension.emit == "obj"
         self._engine = engine
         self._unit = unit
         self._new_failures: dict[str, _Failure] = {}
@@ -78,6 +81,9 @@ class NarrowCompile:
         reports = [json.loads(engine.store.read(v[REPORT])) for v in text.views.values()]
         if not any(report["declarations"] for report in reports):
             return await self._without_torch(unit, text)
+        host = text.views.get("host") if self._is_linked_elsewhere else None
+        if host and (name := instantiated_class(self._context, host[TEXT])):
+            return _Failure(f"it instantiates torch's {name}, whose members other objects may need")
         # An edit that leaves the selection alone would fail in the same way.
         selections = sorted({report.get("selection", "") for report in reports})
         key = fingerprint("narrowing", code_identity(), self._tools, unit.command, selections)

@@ -5,6 +5,7 @@ a loss. The finished library is therefore checked against what torch's libraries
 
 The output may also be one object, as under the launcher, and what it needs may then be defined by
 another. The build as written tells the two apart: it needs such a symbol too, but not a lost one.
+That the other object does define it is the concern of `instantiations`.
 """
 
 from __future__ import annotations

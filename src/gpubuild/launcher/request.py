@@ -130,7 +130,8 @@ def _check_files(request: Request, environment: Environment) -> None:
     for name in filter(None, (request.output, depfile_path(request))):
         path = environment.cwd / name
         is_special = os.path.lexists(path) and (os.path.islink(path) or not os.path.isfile(path))
-        if name == "-" or is_special or not os.access(os.path.join(path.parent, ""), os.W_OK):
+        is_writable = os.access(os.path.join(path.parent, ""), os.W_OK)
+        if name == "-" or name.endswith("/") or is_special or not is_writable:
             raise NotUnderstood(f"{name} is not a plain file in a writable folder")
         if os.path.exists(path) and path.samefile(source):
             raise NotUnderstood("it would overwrite its source")

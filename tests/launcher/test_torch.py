@@ -47,8 +47,8 @@ def test_the_depfile_has_the_operators_that_were_skipped(tiny):
     assert listed(tiny, "a.d") == expected
     assert launch(tiny, *argv) == "" and sessions() == 1
     assert answer(tiny, "a.o") == 8
-    skipped.write_text('static_assert(false, "it is read after all");')
-    assert "it is read after all" in launch(tiny, *argv, status=1)
+    skipped.write_text("#include <read-after-all.h>\n")
+    assert "read-after-all.h" in launch(tiny, *argv, status=1)
 
 
 def test_an_instantiation_keeps_the_members_that_only_another_object_names(tiny):

@@ -31,15 +31,25 @@ def instantiated_class(context: Context, text: Blob) -> str:
     store, include = context.machine.store, context.machine.require_torch().include_dirs[0]
 
     def find() -> str:
-        torchs, others = _by_owner(store.read(text).decode("latin-1"), include, context)
-        for found in _INSTANTIATION.finditer(others):
-            before = others[max(found.start() - _LONGEST_EXTERN, 0) : found.start()]
-            definition = rf"\b(?:class|struct|union)\b[^;{{}}<>]*\b{found['name']}\b"
-            if not _EXTERN.search(before) and re.search(definition, torchs):
-                return found["name"]
+        code = store.read(text).decode("latin-1")
+        if not _instantiated(_MARKER.sub("", code)):
+            return ""  # as for most sources, which are then spared a look at each file's path
+        torchs, others = _by_owner(code, include, context)
+        for name in _instantiated(others):
+            if re.search(rf"\b(?:class|struct|union)\b[^;{{}}<>]*\b{name}\b", torchs):
+                return name
         return ""
 
     return store.memo("instantiated class", (text.digest, include, str(context.root)), find)
+
+
+def _instantiated(code: str) -> list[str]:
+    """The names of the class templates that `code` instantiates explicitly."""
+    return [
+        found["name"]
+        for found in _INSTANTIATION.finditer(code)
+        if not _EXTERN.search(code, max(found.start() - _LONGEST_EXTERN, 0), found.start())
+    ]
 
 
 def _by_owner(text: str, include: str, context: Context) -> tuple[str, str]:

@@ -9,7 +9,8 @@
 
 test-toolchains: .toolchains/build-systems .toolchains/scikit-build-core
 
-test-launcher: $(READY) .toolchains/build-systems .toolchains/scikit-build-core
+test-launcher: $(READY) .toolchains/build-systems .toolchains/scikit-build-core \
+		.toolchains/cuda-12.9 .toolchains/cuda-13.5 .toolchains/libclang
 	$(PYTEST) -m toolchains tests/launcher
 
 # ARGS=--help lists the cases.

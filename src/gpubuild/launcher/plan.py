@@ -94,7 +94,7 @@ def _host_unit(
         extension,
         source,
         compiler.program,
-        (*flags, "-x", request.language),
+        (*flags, "-x", request.language) if request.command.language else flags,
         hostflags.search_dirs(flags, compiler),
         depfile_flags=hostflags.paths_as_spelled(compiler),
     )

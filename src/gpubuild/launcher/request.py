@@ -35,6 +35,7 @@ _BEYOND_THE_OBJECT = re.compile(
     | -f(record-gcc-switches|record-command-line)                   # put the command in the object
     | -emit- | --precompile | --analyze | -fmodule                  # make something else
     | --(offload|cuda|hip)- | -fsycl | -fopenmp-targets | -foffload # parse the source twice
+    | --driver-mode | -ObjC | -fpreprocessed                        # change the language
     | -fxray-.*= | -fsanitize-coverage-.*list | -fembed-offload     # read another file
     | -fbasic-block-sections=list | -frandomize-layout-seed-file
     """,
@@ -161,4 +162,4 @@ def precompiled_headers(flags: Sequence[str], environment: Environment) -> list[
 
 def depfile_path(request: Request) -> str | None:
     depfile = request.command.depfile
-    return depfile and (depfile.path or f"{os.path.splitext(request.output)[0]}.d")
+    return (depfile.path or f"{os.path.splitext(request.output)[0]}.d") if depfile else None

@@ -42,7 +42,7 @@ def _check_headers(machine: Machine) -> HeaderCheck:
 
     def stored() -> HeaderCheck | None:
         record = store.load(key)
-        check = HeaderCheck(Blob(*record[0]), *record[1:], state) if record else None
+        check = HeaderCheck(Blob(*record[0]), record[1], record[2], state) if record else None
         return check if check and store.has(check.layout) else None
 
     if check := stored():

@@ -34,6 +34,7 @@ _BEYOND_THE_OBJECT = re.compile(
     | -f(record-gcc-switches|record-command-line)                   # put the command in the object
     | -emit- | --precompile | --analyze | -fmodule                  # make something else
     | --(offload|cuda|hip)- | -fsycl | -fopenmp-targets | -foffload # parse the source twice
+    | --driver-mode | -ObjC | -fpreprocessed                        # change the language
     | -fxray-.*= | -fsanitize-coverage-.*list | -fembed-offload     # read another file
     | -fbasic-block-sections=list | -frandomize-layout-seed-file
     """,
@@ -129,7 +130,8 @@ def _check_files(request: Request, environment: Environment) -> None:
     for name in filter(None, (request.output, depfile_path(request))):
         path = environment.cwd / name
         is_special = os.path.lexists(path) and (os.path.islink(path) or not os.path.isfile(path))
-        if name == "-" or is_special or not os.access(os.path.join(path.parent, ""), os.W_OK):
+        is_writable = os.access(os.path.join(path.parent, ""), os.W_OK)
+        if name == "-" or name.endswith("/") or is_special or not is_writable:
             raise NotUnderstood(f"{name} is not a plain file in a writable folder")
         if os.path.exists(path) and path.samefile(source):
             raise NotUnderstood("it would overwrite its source")
@@ -159,4 +161,4 @@ def precompiled_headers(flags: Sequence[str], environment: Environment) -> list[
 
 def depfile_path(request: Request) -> str | None:
     depfile = request.command.depfile
-    return depfile and (depfile.path or f"{os.path.splitext(request.output)[0]}.d")
+    return (depfile.path or f"{os.path.splitext(request.output)[0]}.d") if depfile else None

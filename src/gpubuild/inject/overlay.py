@@ -16,7 +16,7 @@ from typing import IO
 
 from gpubuild.backends.cuda.fetch.request import FETCHER_VARIABLE, REQUEST
 from gpubuild.backends.cuda.toolkit import default_toolkit
-from gpubuild.environment import Environment
+from gpubuild.environment import LAUNCHER_VARIABLE, Environment
 from gpubuild.errors import UsageError
 from gpubuild.inject.dependencies import lend
 from gpubuild.inject.fetching import Fetcher
@@ -24,12 +24,15 @@ from gpubuild.inject.hook import DEPENDENCIES, FETCHED, INSTALLER_VARIABLE
 from gpubuild.machine.fetched import FOLDER_VARIABLE, toolkit_dir
 from gpubuild.machine.python import OWN_PYTHON_VARIABLE
 from gpubuild.report.console import say
-from gpubuild.report.relay import FILE_VARIABLE, STREAM_VARIABLE, stream_identity
+from gpubuild.report.relay import COMPILED, FILE_VARIABLE, STREAM_VARIABLE, stream_identity
 
 
-def _path_with_nvcc(environment: Environment, python: str | None) -> str:
-    """Scripts look for nvcc on PATH, and quietly build without their kernels if it is not there."""
+def _child_path(environment: Environment, python: str | None, launcher: str | None) -> str:
+    """PATH, with the programs that a project may look for there."""
     folders = environment.exec_path
+    if launcher:
+        folders.append(os.path.dirname(launcher))
+    # A script quietly builds without its kernels if it finds no nvcc.
     if not environment.which("nvcc") and (toolkit := default_toolkit(environment, python)):
         folders.append(os.path.dirname(toolkit.nvcc))
     return os.pathsep.join(folders)
@@ -51,7 +54,7 @@ def overlay(
         yield {
             **environment.for_child(),
             **variables,
-            "PATH": _path_with_nvcc(environment, python),
+            "PATH": _child_path(environment, python, variables.get(LAUNCHER_VARIABLE)),
             "PYTHONPATH": os.pathsep.join(filter(None, [name, environment.get("PYTHONPATH")])),
             # Or another Python version would leave its bytecode in our site-packages.
             "PYTHONDONTWRITEBYTECODE": "1",
@@ -79,7 +82,7 @@ def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list
 
 
 def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
-    """Run a command, and give its exit status and whether it built anything through gpubuild."""
+    """Run a command, and give its exit status and whether it used gpubuild but for the launcher."""
     used, error, fetcher = False, None, Fetcher(env)
     if INSTALLER_VARIABLE in env:
         env = {**env, FETCHER_VARIABLE: str(os.getpid())}
@@ -90,8 +93,10 @@ def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
             raise UsageError(f"cannot run {argv[0]}: {problem.strerror}") from None
         try:
             for kind, text in _follow(process, relayed):
-                used = True
-                if kind == "line":
+                used |= kind != COMPILED
+                if kind == COMPILED and INSTALLER_VARIABLE in env:
+                    say(f"gpubuild: compiled {text}")
+                elif kind == "line":
                     say(text)
                 elif kind == REQUEST and not fetcher.serve(text):
                     process.send_signal(signal.SIGINT)  # or it would install what it can

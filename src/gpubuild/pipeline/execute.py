@@ -92,7 +92,9 @@ def run_attempts(
             remote.cluster(options, machine, jobs, listener) as cluster,
         ):
             while True:
-                engine = Engine(machine.environment, store, jobs, listener, shared, cluster)
+                engine = Engine(
+                    machine.environment, store, jobs, listener, shared, cluster, bool(options.jobs)
+                )
                 try:
                     with contextlib.closing(engine):
                         return await attempt(engine)

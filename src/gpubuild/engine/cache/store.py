@@ -1,6 +1,7 @@
 """The cache on disk: blobs named by digest, and small records named by key.
 
-Everything is written atomically and checked when read. Another format lives in another folder.
+Everything is written atomically and checked when read. Another format has other names.
+A blob's digest and size are those of its content, however `compression.py` has it kept.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gpubuild.engine.cache import compression
 from gpubuild.engine.cache.files import read_file
 from gpubuild.engine.cache.locks import locked
 from gpubuild.engine.scratch import scratch_folder
@@ -109,7 +111,14 @@ class Store:
         self._on_unwritable = on_unwritable
         self._on_long_wait = on_long_wait
         self._suspicious = False
+        self._compresses = cache is not None  # not worth the time for files that last one build
+        self._sizes_used: dict[str, int] = {}  # by path
         self.bytes_added = 0
+
+    @property
+    def bytes_used(self) -> int:
+        """The size on disk of all that was found or written so far."""
+        return sum(list(self._sizes_used.values()))  # a copy, as another thread may add to it
 
     @classmethod
     @contextlib.contextmanager
@@ -133,14 +142,16 @@ class Store:
     def _write(self, kind: str, name: str, data: bytes) -> None:
         *preferred, last = self._writable
         for root in preferred:
+            path = f"{root}/{kind}/{name[:2]}/{name}"
             try:
-                write_atomically(f"{root}/{kind}/{name[:2]}/{name}", data)
+                write_atomically(path, data)
             except OSError as error:
                 before, self._writable = self._writable, [last]
                 if len(before) > 1:  # another thread may have failed first
                     self._on_unwritable(error)
             else:
                 self.bytes_added += len(data)
+                self._sizes_used[path] = len(data)
                 return
         write_atomically(f"{last}/{kind}/{name[:2]}/{name}", data)
 
@@ -150,26 +161,42 @@ class Store:
                 data, stat = read_file(path)
             except OSError:
                 continue
-            _mark_used(path, stat)
+            self._mark_used(path, stat)
             yield path, data
+
+    def _mark_used(self, path: str, stat: os.stat_result) -> None:
+        self._sizes_used[path] = stat.st_size
+        if time.time() - stat.st_mtime > _USE_GRAIN_SECONDS:
+            with contextlib.suppress(OSError):
+                os.utime(path)
 
     def put(self, data: bytes) -> Blob:
         blob = Blob(digest_of(data), len(data))
-        if self._intact(blob) is None:
+        if self._intact(blob) is not None:
+            return blob
+        if not (self._compresses and compression.is_worthwhile(data)):
             self._write("blobs", blob.digest, data)
+        elif blob.size <= compression.PIECE_BYTES:
+            self._write("blobs", compression.compressed_name(blob), compression.compress(data))
+        else:
+            pieces = map(self.put, compression.cut(data))
+            self.save(compression.pieces_key(blob), [[each.digest, each.size] for each in pieces])
         return blob
 
     def has(self, blob: Blob) -> bool:
         if self._suspicious:
             return self._intact(blob) is not None
-        for path in self._paths("blobs", blob.digest):
-            try:
-                stat = os.stat(path)
-            except OSError:
-                continue
-            if stat.st_size == blob.size:
-                _mark_used(path, stat)
-                return True
+        if (pieces := self._pieces(blob)) and all(map(self.has, pieces)):
+            return True
+        for name, is_compressed in _file_names(blob):
+            for path in self._paths("blobs", name):
+                try:
+                    stat = os.stat(path)
+                except OSError:
+                    continue
+                if is_compressed or stat.st_size == blob.size:
+                    self._mark_used(path, stat)
+                    return True
         return False
 
     def read(self, blob: Blob) -> bytes:
@@ -178,12 +205,24 @@ class Store:
             raise LostBlob(blob.digest)
         return data
 
+    def _pieces(self, blob: Blob) -> list[Blob]:
+        """The blobs that make up a long text, or none if it is not kept in pieces."""
+        if blob.size <= compression.PIECE_BYTES:
+            return []
+        return [Blob(*each) for each in self.load(compression.pieces_key(blob)) or ()]
+
     def _intact(self, blob: Blob) -> bytes | None:
-        for path, data in self._contents("blobs", blob.digest):
-            if digest_of(data) == blob.digest:
-                return data
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+        if pieces := self._pieces(blob):
+            # The record's checksum ties the pieces to this digest, and each is checked by its own.
+            with contextlib.suppress(LostBlob):
+                return b"".join(map(self.read, pieces))
+        for name, is_compressed in _file_names(blob):
+            for path, stored in self._contents("blobs", name):
+                data = compression.decompress(stored, blob) if is_compressed else stored
+                if digest_of(data) == blob.digest:
+                    return data
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
         return None
 
     def load(self, key: str) -> Any:
@@ -217,7 +256,8 @@ class Store:
         return locked(f"{self._writable[0]}/locks/{key[:4]}", work, give_up, self._on_long_wait)
 
 
-def _mark_used(path: str, stat: os.stat_result) -> None:
-    if time.time() - stat.st_mtime > _USE_GRAIN_SECONDS:
-        with contextlib.suppress(OSError):
-            os.utime(path)
+def _file_names(blob: Blob) -> Iterator[tuple[str, bool]]:
+    """The names that one file with all of a blob may have, and whether each is compressed."""
+    if compression.SMALLEST_BYTES <= blob.size <= compression.PIECE_BYTES:
+        yield compression.compressed_name(blob), True
+    yield blob.digest, False

@@ -7,6 +7,7 @@ because a build that finds a file gone makes it again.
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import time
@@ -92,7 +93,7 @@ def trim_when_due(cache: Path, added: int, limit: int) -> None:
     passes a tenth of the limit, the cache is trimmed far enough to leave room for another tenth.
     """
     tally = cache / FORMAT / "added"
-    headroom = limit // 10
+    headroom = _headroom(limit)
     with contextlib.suppress(OSError):
         with tally.open("a+", errors="replace") as file:
             print(added, file=file)
@@ -101,3 +102,20 @@ def trim_when_due(cache: Path, added: int, limit: int) -> None:
         if growth > headroom:
             tally.unlink()
             trim(cache, limit - headroom)
+
+
+def _headroom(limit: int) -> int:
+    return limit // 10
+
+
+def misfit_warning(used: int, limit: int) -> str | None:
+    """What to tell the user if trimming would delete some of the `used` bytes of one build."""
+    if used <= limit - _headroom(limit):
+        return None
+    # Twice the size leaves room for edits, and for one other configuration.
+    enough = math.ceil(2 * used / 2**20)
+    return (
+        f"this build takes {used / 2**20:,.1f} MB of the cache, which is trimmed to"
+        f" {(limit - _headroom(limit)) / 2**20:,.1f} MB, so the next build will repeat some of it"
+        f"\nfix: set GPUBUILD_CACHE_SIZE={enough}M, or more"
+    )

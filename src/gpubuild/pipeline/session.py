@@ -14,7 +14,7 @@ from pathlib import Path
 from gpubuild.backends.context import Context
 from gpubuild.backends.plan import Plan
 from gpubuild.engine.cache.store import Store, cache_dir, size_limit
-from gpubuild.engine.cache.upkeep import trim_when_due
+from gpubuild.engine.cache.upkeep import misfit_warning, trim_when_due
 from gpubuild.engine.process import require_room
 from gpubuild.engine.scratch import scratch_folder
 from gpubuild.environment import Environment
@@ -187,6 +187,8 @@ def _open_store(cache: Path | None, limit: int, listener: Listener) -> Iterator[
         finally:
             if cache and store.bytes_added:
                 trim_when_due(cache, store.bytes_added, limit)
+                if warning := misfit_warning(store.bytes_used, limit):
+                    listener(Note(warning, warning=True))
 
 
 def run_build(

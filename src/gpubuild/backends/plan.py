@@ -33,6 +33,7 @@ class Compiled:
     log: str = ""
     device_code: Mapping[str, Blob] = field(default_factory=dict)  # by target, as `sm_90`
     readers: tuple[Step, ...] = ()  # the steps that read the source and its headers
+    ptxas_steps: tuple[Step, ...] = ()  # those that made its machine code, for --resource-usage
 
 
 class Unit(ABC):

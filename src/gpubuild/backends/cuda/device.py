@@ -36,6 +36,7 @@ class PassOutput:
     target: str  # as `sm_90`
     result: Result
     name: str
+    ptxas: Step | None = None  # the step that made it, if it is machine code
 
     @property
     def blob(self) -> Blob:
@@ -163,7 +164,8 @@ class DeviceSteps:
             size = megabytes(ptx)
             step = replace(step, arch=target, memory_mb=int(100 + 60 * size), priority=3 * size)
             result = await engine.run(step)
-            images.update((name, PassOutput(target, result, fixed_name(name))) for name in outputs)
+            for name in outputs:
+                images[name] = PassOutput(target, result, fixed_name(name), step)
 
         await gather(map(assemble, device.ptxas))
         return images

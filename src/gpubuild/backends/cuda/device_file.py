@@ -91,7 +91,8 @@ class _SplitKernels(Unit):
         results = [*text.views.values(), *(image.result for image in images.values())]
         log = "".join(dict.fromkeys(result.log for result in results))
         ptx = {image.target: image.blob for image in images.values() if image.name == _PTX}
-        return Compiled((output,), log, ptx, text.steps)
+        ptxas = tuple(step for name in sorted(images) if (step := images[name].ptxas))
+        return Compiled((output,), log, ptx, text.steps, ptxas_steps=ptxas)
 
 
 class _PlainKernels(Unit):

@@ -165,6 +165,7 @@ class SplitUnit(TextUnit):
             "".join(dict.fromkeys([*logs, objects[0].result()[1]])),
             {image.target: image.blob for image in images},
             text.steps,
+            ptxas_steps=tuple(image.ptxas for image in images if image.ptxas),
         )
 
     async def host_assembly(self, engine: Engine, text: Text) -> Blob:

@@ -71,12 +71,13 @@ def _quiet_when_cached(options: Options) -> Iterator[Listener]:
     """A load that compiles says so, like any build. One that does not says nothing."""
     held: list[Event] = []
     show: Listener | None = None
+    asked_to_speak = options.verbose or options.explain or options.resource_usage
 
     def listener(event: Event) -> None:
         nonlocal show
         held.append(event)
         urgent = isinstance(event, StepStarted) or (isinstance(event, Note) and event.warning)
-        if show is None and (urgent or options.verbose or options.explain):
+        if show is None and (urgent or asked_to_speak):
             show = stack.enter_context(reporting(options))
         while show and held:
             show(held.pop(0))

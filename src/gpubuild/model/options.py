@@ -44,6 +44,7 @@ class Options:
     no_mend: bool = _flag("Do not mend code that a newer compiler or torch rejects.")
     no_fetch: bool = _flag("Never download a CUDA toolkit.")
     on_demand: bool = _flag("Compile each CUDA kernel at its first use, and not now.")
+    resource_usage: bool = _flag("Show each CUDA kernel's registers, spills and shared memory.")
 
 
 def option_fields() -> list[Field[Any]]:

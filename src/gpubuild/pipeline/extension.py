@@ -40,6 +40,10 @@ class ExtensionBuild:
             edit = self._mends.forgone_edit(self._faults)
             require_loadable(self.plan, self._engine.store.read(output), self._faults, edit)
         self._mends.finish()
+        if self.plan.context.options.resource_usage:
+            from gpubuild.pipeline.resource_usage import show_resource_usage
+
+            await show_resource_usage(self.plan, self.compiled, self._engine, self._listener)
         return output
 
     async def _build(

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from gpubuild.cli._findings import row, show_findings
+from gpubuild.cli._listing import show_code
 from gpubuild.doctor.findings import VERSION
 from gpubuild.doctor.inspection import Inspection, inspect_file
 from gpubuild.environment import Environment
@@ -42,12 +43,20 @@ def _show_contents(found: Inspection) -> None:
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--ptx", is_flag=True, help="Print the PTX of its kernels instead.")
+@click.option("--sass", is_flag=True, help="Print the machine code of its kernels instead.")
+@click.option("--kernel", metavar="NAME", help="With either, only the kernels of this name.")
 @click.pass_obj
-def command(environment: Environment, file: Path, as_json: bool) -> None:
+def command(
+    environment: Environment, file: Path, as_json: bool, ptx: bool, sass: bool, kernel: str | None
+) -> None:
     """Show what a module, wheel or PTX file holds, and whether it will load and run here.
 
     FILE is only read, never loaded.
     """
+    if ptx or sass or kernel:
+        show_code(environment, file, ptx, sass, kernel or "", as_json)
+        return
     found = inspect_file(file, environment)
     if as_json:
         click.echo(json.dumps({"version": VERSION, **asdict(found)}, indent=1))

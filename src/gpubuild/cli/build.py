@@ -13,7 +13,8 @@ from gpubuild.cli._shared import build_options
 from gpubuild.environment import Environment
 from gpubuild.model.read_options import read_options
 from gpubuild.pipeline import open_session
-from gpubuild.pyproject.inplace import build_in_place, write_compile_commands
+from gpubuild.pipeline.compile_commands import write_compile_commands
+from gpubuild.pyproject.inplace import build_in_place
 from gpubuild.pyproject.job import Job
 from gpubuild.pyproject.table.source_tree import read_tree
 from gpubuild.pyproject.table.switches import Switches

@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Sequence
 from pathlib import Path
 
-from gpubuild.backends.plan import Plan
-from gpubuild.engine.place import place
 from gpubuild.errors import BuildError
 from gpubuild.events import Note
 from gpubuild.pipeline import Session
-from gpubuild.pipeline.overwrites import check_database
+from gpubuild.pipeline.compile_commands import write_compile_commands
 from gpubuild.pyproject.job import Job
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.switches import Switches
 
 _DATABASE = "build/compile_commands.json"  # clangd looks here by itself
-
-
-def write_compile_commands(plans: Sequence[Plan], root: Path, path: Path) -> None:
-    check_database(plans, path)
-    entries = [
-        {"directory": str(root), "file": str(root / unit.source.path), "arguments": unit.command}
-        for plan in plans
-        for unit in plan.units
-    ]
-    place(f"{json.dumps(entries, indent=2)}\n".encode(), path, executable=False)
 
 
 def build_in_place(

@@ -13,7 +13,8 @@ from gpubuild.backends.targets import Origin
 from gpubuild.errors import UsageError
 from gpubuild.events import Note
 from gpubuild.pipeline import Session
-from gpubuild.pyproject.inplace import build_in_place, write_compile_commands
+from gpubuild.pipeline.compile_commands import write_compile_commands
+from gpubuild.pyproject.inplace import build_in_place
 from gpubuild.pyproject.job import Job
 from gpubuild.pyproject.outputs import is_generated
 from gpubuild.pyproject.shipping import archives

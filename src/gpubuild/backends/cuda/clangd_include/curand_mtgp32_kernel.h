@@ -1,0 +1,1 @@
+// clang includes this header in every CUDA source, and a toolkit without cuRAND has none.

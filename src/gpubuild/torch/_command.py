@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from gpubuild.events import Note
 from gpubuild.model import Project
 from gpubuild.model.read_options import read_options
 from gpubuild.pipeline import open_session
+from gpubuild.pipeline.compile_commands import add_compile_commands
 from gpubuild.report.console import reporting, say
 from gpubuild.report.relay import relay
 from gpubuild.torch import _gpu_questions
@@ -152,6 +154,10 @@ class BuildExtension(build_ext):
             if watch := _gpu_questions.watch:
                 for note in watch.notices.about_plans(plans):
                     session.announce(note)
+            # clangd looks in `build` by itself. A build does not fail for an editor's sake.
+            with contextlib.suppress(GpubuildError):
+                database = environment.cwd / "build/compile_commands.json"
+                add_compile_commands(plans, environment.cwd, database)
             session.execute(plans)
 
     def _reason_for_torch(self, ext: Any) -> str | None:

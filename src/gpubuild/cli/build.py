@@ -34,6 +34,7 @@ def _show(plans: list[Plan]) -> None:
 @click.argument("directory", type=_PATH, default=".", metavar="[DIR]")
 @click.option("--inplace", is_flag=True, help="Put modules in the source tree. The default.")
 @click.option("--wheel", type=_PATH, metavar="OUTDIR", help="Make a wheel to ship to others.")
+@click.option("--watch", is_flag=True, help="Build in place again after every edit.")
 @click.option("--dry-run", is_flag=True, help="Print the compile commands, and build nothing.")
 @click.option(
     "--compile-commands",
@@ -51,6 +52,7 @@ def command(
     directory: Path,
     inplace: bool,
     wheel: Path | None,
+    watch: bool,
     dry_run: bool,
     database: Path | None,
     enable: tuple[str, ...],
@@ -60,10 +62,16 @@ def command(
     """Build the extensions and kernels of a [tool.gpubuild] table."""
     if inplace and wheel:
         raise click.UsageError("choose one of --inplace and --wheel")
+    if watch and (wheel or dry_run):
+        raise click.UsageError("--watch builds in place, so it excludes --wheel and --dry-run")
     options, switches = read_options(environment, given), Switches(environment, enable, disable)
     if dry_run:
         options = replace(options, report=None)
     tree = read_tree(directory)
+    if watch:
+        from gpubuild.cli._watch import build_on_every_edit
+
+        build_on_every_edit(tree.root, options, switches, database)
     with reporting(options) as listener, open_session(environment, options, listener) as session:
         if dry_run:
             plans = Job(session, tree, switches, staging=wheel, for_shipping=bool(wheel)).plans

@@ -58,7 +58,7 @@ def list_kernels(path: Path, machine_code: bool, wanted: str, machine: Machine) 
             return (_machine_code if machine_code else _ptx)(holders, wanted, machine)
     if machine_code:
         raise UsageError(f"{path} holds no machine code for NVIDIA's GPUs")
-    fix = "build it with +PTX after an arch, as in --arch 9.0+PTX"
+    fix = "build it with +PTX after an arch, such as --arch 9.0+PTX"
     raise UsageError(f"{path} holds no PTX", fix)
 
 

@@ -67,11 +67,18 @@ def binary_facts(binary: Path) -> dict[str, Any]:
     return {**facts, "binary": binary.name, "is_module": bool(defined)}
 
 
+def _source_of(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
 def write_guard(path: Path, facts: Mapping[str, Any]) -> None:
     """Write a guard that holds `facts`, whose keys are listed in guard_runtime.py."""
-    code = resources.files(__package__).joinpath("guard_runtime.py").read_text("utf-8")
+    code, entry_point = _source_of("guard_runtime.py"), "_load"
+    if "sources" in facts:
+        addition = _source_of("freshness_runtime.py")
+        code, entry_point = code + addition[addition.index("\n\ndef ") :], "_load_fresh"
     filled = _EMPTY_FACTS.replace("{}", pprint.pformat(dict(facts), width=70, compact=True))
-    text = f"{MARKER}\n{code.replace(_EMPTY_FACTS, filled)}\n\n_load()\n"
+    text = f"{MARKER}\n{code.replace(_EMPTY_FACTS, filled)}\n\n{entry_point}()\n"
     place(text.encode(errors="backslashreplace"), path, executable=False)
     # Python would reuse the old bytecode if the source's size and mtime, in seconds, are unchanged.
     for stale in path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"):

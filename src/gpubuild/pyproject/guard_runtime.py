@@ -85,6 +85,11 @@ def _rebuild_command() -> str:
     return f"{enable}{installer} --force-reinstall --no-deps --no-cache-dir {source}"
 
 
+def _variables_with(changes: dict[str, str]) -> dict[str, str]:
+    """Return the environment for a child process."""
+    return {**os.environ, **changes}
+
+
 def _import_error(cause: str, advice: str = "") -> ImportError:
     fix = f"{advice}build it again: {_rebuild_command()}"
     error = ImportError(f"{__name__} {cause}\nfix: {fix}", name=__name__)

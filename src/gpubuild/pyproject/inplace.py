@@ -19,6 +19,10 @@ def build_in_place(
     session: Session, tree: Tree, switches: Switches, database: Path | None = None
 ) -> list[Path]:
     """Build the table, and give the files made. `database` is where compile_commands.json goes."""
+    return plan_in_place(session, tree, switches, database).run()
+
+
+def plan_in_place(session: Session, tree: Tree, switches: Switches, database: Path | None) -> Job:
     job = Job(session, tree, switches)
     # This comes first, as the editor is needed most when the code does not compile.
     try:
@@ -28,4 +32,4 @@ def build_in_place(
         if database:
             raise
         session.announce(Note(error.cause, warning=True))
-    return job.run()
+    return job

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
 from gpubuild.errors import BuildError
 from gpubuild.model import Extension, Project
-from gpubuild.pipeline import Session
+from gpubuild.pipeline import Built, Session
 from gpubuild.pipeline.device_files import plan_kernel_files
 from gpubuild.pipeline.manifest import manifest_path
+from gpubuild.pyproject.freshness import freshness_facts
 from gpubuild.pyproject.outputs import Destination
 from gpubuild.pyproject.selection import backend_for, select, wanted_extensions
 from gpubuild.pyproject.table.extensions import to_kernel_file
@@ -32,6 +34,8 @@ class Job:
     ) -> None:
         """The outputs go into `staging`, which becomes a wheel, or else into the source tree."""
         self._session, machine = session, session.machine
+        self._switches, self._started_ns = switches, time.time_ns()
+        self.built: list[Built] = []  # in the order of `plans`, once the job has run
         wanted = wanted_extensions(tree, switches)
         if with_torch := [each for each in wanted if each.entry.binding == "torch"]:
             check_torch(tree, machine, required=not all(each.optional for each in with_torch))
@@ -60,11 +64,16 @@ class Job:
 
     def run(self) -> list[Path]:
         """Build the plans, write the guards and manifests, and give every file that was made."""
-        self._session.execute(self.plans)
+        in_place = self._destination.staging is None
+        self.built = self._session.execute(self.plans, with_dependencies=in_place)
         files = []
         try:
-            for entry, plan in self._selection.built:
-                files += self._destination.publish(entry, plan.extension)
+            for (entry, plan), built in zip(self._selection.built, self.built, strict=False):
+                facts = {}
+                if in_place and entry.guard:
+                    tree = self._destination.tree
+                    facts = freshness_facts(built, tree, self._switches, self._started_ns)
+                files += self._destination.publish(entry, plan.extension, facts)
             for entry, skipped in self._selection.skipped:
                 files += self._destination.record(entry, skipped)
         except OSError as error:

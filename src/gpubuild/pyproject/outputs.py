@@ -97,12 +97,14 @@ class Destination:
         for path in older - set(keep):
             path.unlink(missing_ok=True)
 
-    def publish(self, entry: ExtensionTable, extension: Extension) -> list[Path]:
+    def publish(
+        self, entry: ExtensionTable, extension: Extension, more_facts: dict[str, Any]
+    ) -> list[Path]:
         """Make a binary that is now in its place the one that is imported."""
         files = [extension.output]
         if entry.guard:
             files.append(self._guard(extension.name))
-            self._write_guard(files[1], binary_facts(extension.output))
+            self._write_guard(files[1], binary_facts(extension.output) | more_facts)
         for name in module_names(entry):
             self._remove_older(name, keep=files)
         return files

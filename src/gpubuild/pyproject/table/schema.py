@@ -171,3 +171,6 @@ class Table(_Table, frozen=True, kw_only=True):
     sdist_include: Annotated[
         Words, _doc("Globs of more files for the sdist, beyond sources and their headers.")
     ] = ()
+    rebuild_on_import: Annotated[
+        bool, _doc("Importing a module that was built in place builds it again after an edit.")
+    ] = False

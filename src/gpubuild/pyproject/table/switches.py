@@ -41,7 +41,7 @@ class Switches:
         text = self.environment.get(variable).strip() if variable else ""
         return parse_switch(text, variable) if variable and text else None
 
-    def _listed(self, option: str, table: Table) -> list[set[str]]:
+    def listed(self, option: str, table: Table) -> list[set[str]]:
         """The names typed, and those in the option's variable."""
         known = ["all", *(name for entry in table.extensions for name in module_names(entry))]
         lists = (",".join(getattr(self, option)), self.environment.get(variable_name(option)))
@@ -54,9 +54,7 @@ class Switches:
 
     def modes(self, table: Table) -> list[tuple[ExtensionTable, str | Skipped]]:
         """Each extension with what its variables add, as "required", "optional" or skipped."""
-        levels = list(
-            zip(self._listed("enable", table), self._listed("disable", table), strict=True)
-        )
+        levels = list(zip(self.listed("enable", table), self.listed("disable", table), strict=True))
         return [
             (with_additions(entry, filter(self._applies, entry.when)), self._mode(entry, levels))
             for entry in table.extensions

@@ -35,3 +35,5 @@ class ToolchainError(GpubuildError):
 
 class BuildError(GpubuildError):
     """A compiler or linker failed."""
+
+    messages = ""  # all that it printed, of which `cause` has the first error

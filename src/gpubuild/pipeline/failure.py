@@ -14,6 +14,7 @@ from gpubuild.report.explain import explain_failure, first_error
 def error_for(failure: StepFailed, plan: Plan) -> BuildError:
     facts = open_backend(plan.backend).toolkit_facts(plan)
     error = explain_failure(failure, facts, wording_for(plan))
+    error.messages = failure.outcome.log
     # The mend was switched off, or was not exact for this source. Its edit still applies.
     if mends := mends_for_error(first_error(failure.outcome.log)):
         error.fix = mends[0].edit

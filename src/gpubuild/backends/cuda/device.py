@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpubuild.backends.cuda.dryrun import SOURCE
+from gpubuild.backends.cuda.flags import is_relocatable
 from gpubuild.backends.cuda.recipe import (
     DevicePass,
     ToolCommand,
@@ -48,7 +49,10 @@ def _module_id(setup: Setup, source: Source, path: str) -> str:
     extension = setup.extension
     # Objects built one by one have no extension to tell them apart, only their macros.
     macros = values(setup.options, "-D") if extension.emit == "obj" else []
-    digest = fingerprint(extension.name, path, macros, source.flags)
+    # Variants that `load` builds under several names can share their steps, unless the device
+    # code is relocatable: only then do the libraries export symbols that hold the id.
+    is_private = extension.front_door == "load" and not is_relocatable(setup.options)
+    digest = fingerprint("" if is_private else extension.name, path, macros, source.flags)
     name = re.sub(r"\W", "_", os.path.basename(path), flags=re.ASCII)
     return f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}"
 

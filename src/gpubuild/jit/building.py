@@ -18,7 +18,8 @@ from gpubuild.engine.scratch import scratch_folder
 from gpubuild.engine.step import digest_of, fingerprint
 from gpubuild.errors import BuildError, UsageError
 from gpubuild.events import Event, Listener, Note, StepStarted
-from gpubuild.jit.inline import only_binds
+from gpubuild.jit.diagnostics import InlineDiagnostics
+from gpubuild.jit.inline import InlineFiles, only_binds
 from gpubuild.jit.prebuilt import FORBID_VARIABLE, find_prebuilt, remember
 from gpubuild.jit.request import Request
 from gpubuild.model import Extension, Options, Project, Source
@@ -86,6 +87,16 @@ def _quiet_when_cached(options: Options) -> Iterator[Listener]:
         yield listener
 
 
+@contextlib.contextmanager
+def _at_the_authors_lines(request: Request, listener: Listener) -> Iterator[Listener]:
+    if not isinstance(request.texts, InlineFiles):
+        yield listener
+        return
+    diagnostics = InlineDiagnostics(request.texts.pieces)
+    with diagnostics.all_errors():
+        yield diagnostics.relaying(listener)
+
+
 def _root_and_sources(request: Request) -> tuple[Path, tuple[Source, ...]]:
     """The sources and their root. Keys hold paths from it, so it is not the working folder."""
     if not request.texts:
@@ -125,7 +136,8 @@ def build(request: Request) -> Path:
             front_door="load",
         )
         with (
-            _quiet_when_cached(request.options) as listener,
+            _quiet_when_cached(request.options) as show,
+            _at_the_authors_lines(request, show) as listener,
             open_session(request.environment, request.options, listener) as session,
         ):
             plans = session.plan(Project(root, (extension,)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpubuild.errors import UsageError
+from gpubuild.jit.places import Piece
 from gpubuild.jit.request import listed
 
 Functions = str | Sequence[str] | Mapping[str, str]
@@ -59,6 +60,31 @@ def only_binds(text: str) -> bool:
     return bool(found) and not any(mark in before for mark in "{#") and "{" not in module
 
 
+class InlineFiles(dict[str, str]):
+    """Each file's text by its name, and where in them the caller's texts stand.
+
+    The key of a library that was built ahead holds its `repr`, which has to stay a plain dict's.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pieces: list[Piece] = []
+
+    def add(self, file: str, headers: Sequence[str], texts: Mapping[str, str]) -> None:
+        content = "".join(f"#include <{name}>\n" for name in headers)
+        for argument, text in texts.items():
+            self.pieces.append(Piece(argument, text, file, content.count("\n") + 1))
+            content += f"{text}\n"
+        self[file] = content
+
+
+def _named_texts(argument: str, value: object) -> dict[str, str]:
+    texts = listed(value, argument)
+    if isinstance(value, str):
+        return {argument: value}
+    return {f"{argument}[{index}]": text for index, text in enumerate(texts)}
+
+
 def source_files(
     given: Mapping[str, object],
     functions: Functions | None,
@@ -67,20 +93,17 @@ def source_files(
     headers: bool = True,
     torch_errors: bool = True,
     gil_not_used: bool = False,
-) -> dict[str, str]:
-    """`given` holds the `*_sources` arguments. The result holds each file's text by its name."""
-
-    def text(includes: Sequence[str | None], pieces: Sequence[str]) -> str:
-        lines = [f"#include <{name}>" for name in includes if name and headers]
-        return "\n".join([*lines, *pieces, ""])
-
-    files = {}
-    main = listed(given["cpp_sources"], "cpp_sources")
+) -> InlineFiles:
+    """`given` holds the `*_sources` arguments."""
+    files = InlineFiles()
+    main = _named_texts("cpp_sources", given["cpp_sources"])
     if functions is not None:
-        main += _module(functions, binding, torch_errors, gil_not_used)
-    if any(main):
-        files["main.cpp"] = text(_MODULES.get(binding, ())[:1], main)
+        main["functions"] = "\n".join(_module(functions, binding, torch_errors, gil_not_used))
+    if any(main.values()):
+        files.add("main.cpp", _MODULES.get(binding, ())[:1] if headers else (), main)
     for argument, (name, includes, torch_header) in _FILES.items():
-        if any(pieces := listed(given.get(argument), argument)):
-            files[name] = text([torch_header if binding == "torch" else None, *includes], pieces)
+        texts = _named_texts(argument, given.get(argument))
+        if any(texts.values()):
+            for_torch = [torch_header] if torch_header and binding == "torch" else []
+            files.add(name, [*for_torch, *includes] if headers else (), texts)
     return files

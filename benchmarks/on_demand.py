@@ -1,7 +1,6 @@
 """--on-demand against torch's builder on unedited projects, for docs/on-demand.md. Needs a GPU.
 
-    python benchmarks/on_demand.py causal-conv1d mamba-ssm flash-attn
-    python benchmarks/on_demand.py flash-attn-4-archs
+    python benchmarks/on_demand.py causal-conv1d mamba-ssm flash-attn flash-attn-4-archs
 
 All the builds run at once, so that both builders see the same load, and their CPU times are
 compared. Launches are timed afterwards, on a quiet machine. It needs ninja and cuobjdump.
@@ -10,6 +9,7 @@ compared. Launches are timed afterwards, on a quiet machine. It needs ninja and 
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import shlex
@@ -19,7 +19,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
@@ -29,6 +29,7 @@ from on_demand_code import count_same_code
 from projects import LARGE_PROJECTS, PROJECTS, Edit, RealProject
 
 HERE = Path(__file__).resolve().parent
+PARTS = ("builds", "launches", "code", "tests")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Case:
     arch: str = "9.0"
     baseline_edit: Edit | None = None  # torch's builder cannot override a hard-coded list of archs
     sample: tuple[str, ...] = ()  # the CUDA sources that torch's builder compiles, if not all
+    own_tests: str = ""  # the arguments of on_demand_own_tests.py
 
 
 def _flash_sources(*names: str) -> tuple[str, ...]:
@@ -47,12 +49,15 @@ def _flash_sources(*names: str) -> tuple[str, ...]:
 _FLASH = {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
 CASES = {
     "causal-conv1d": Case(
-        PROJECTS["causal-conv1d"], baseline_edit=PROJECTS["causal-conv1d"].baseline_edit
+        PROJECTS["causal-conv1d"],
+        baseline_edit=PROJECTS["causal-conv1d"].baseline_edit,
+        own_tests="tests/test_causal_conv1d.py 16 test_causal_conv1d test_causal_conv1d_update",
     ),
     "mamba-ssm": Case(
         LARGE_PROJECTS["mamba-ssm"],
         {"MAMBA_FORCE_BUILD": "TRUE"},
         baseline_edit=Edit("setup.py", "+ cc_flag\n            ),", "),"),
+        own_tests="tests/test_generation.py 1 test_generation",
     ),
     "flash-attn": Case(
         LARGE_PROJECTS["flash-attn"],
@@ -61,21 +66,21 @@ CASES = {
             *("fwd_hdim64_fp16", "bwd_hdim64_fp16", "fwd_split_hdim32_bf16_causal"),
             *("fwd_hdim128_bf16_causal", "bwd_hdim128_bf16_causal", "fwd_split_hdim192_fp16"),
         ),
+        own_tests="tests/test_flash_attn.py 16 test_flash_attn_output test_flash_attn_causal"
+        " test_flash_attn_varlen_output test_flash_attn_kvcache",
     ),
     "flash-attn-4-archs": Case(
         LARGE_PROJECTS["flash-attn"],
         _FLASH,
         arch="8.0;9.0;10.0;12.0",
-        sample=_flash_sources(
-            "fwd_hdim64_fp16", "bwd_hdim128_bf16_causal", "fwd_split_hdim96_fp16"
-        ),
+        sample=_flash_sources("fwd_hdim64_fp16"),
     ),
 }
 
 
 @dataclass(frozen=True)
 class Build:
-    root: Path
+    root: str
     env: dict[str, str]
     cpu_seconds: float
     remark: str
@@ -97,6 +102,9 @@ def _sampling(case: Case, folder: Path, limit: float) -> dict[str, str]:
 
 
 def _build(case: Case, name: str, folder: Path, limit: float) -> Build:
+    record = folder / "build.json"
+    if record.exists():
+        return Build(**json.loads(record.read_text()))
     folder.mkdir(parents=True)
     root = case.project.unpack(folder)
     env = {**os.environ, **case.project.env, **case.env, "TORCH_CUDA_ARCH_LIST": case.arch}
@@ -109,7 +117,10 @@ def _build(case: Case, name: str, folder: Path, limit: float) -> Build:
         case.baseline_edit.apply(root)
     with builder(name, folder) as chosen:
         env |= chosen.env
-        taken = measure([*chosen.prefix, *case.project.command], root, env, folder / "log")
+        # torch's compiles are few and long, so the run is shortest if they go first.
+        priority = ["nice"] if name == "gpubuild" else []
+        argv = [*priority, *chosen.prefix, *case.project.command]
+        taken = measure(argv, root, env, folder / "log")
     size = sum(path.stat().st_size for path in root.glob("*.so")) / 1e6
     seconds, remark = taken.cpu_seconds, f"{taken.wall_seconds:.0f} s wall, {size:.0f} MB"
     if name == "gpubuild":
@@ -128,7 +139,9 @@ def _build(case: Case, name: str, folder: Path, limit: float) -> Build:
         )
         remark = f"estimated from {', '.join(listed)}"
     print(f"{case.project.name}, {name}: {seconds:.0f} CPU-s ({remark})", flush=True)
-    return Build(root, env, seconds, remark)
+    build = Build(str(root), env, seconds, remark)
+    record.write_text(json.dumps(asdict(build)))
+    return build
 
 
 def _call(case: Case, build: Build) -> dict[str, dict[str, float]]:
@@ -138,13 +151,13 @@ def _call(case: Case, build: Build) -> dict[str, dict[str, float]]:
 
 
 def _compare_launches(case: Case, ours: Build, theirs: Build | None) -> None:
-    shutil.rmtree(ours.env["GPUBUILD_CACHE_DIR"])  # the library alone has to be enough
+    shutil.rmtree(ours.env["GPUBUILD_CACHE_DIR"], ignore_errors=True)  # the library is enough
     cold = _call(case, ours)
     if theirs is None:
         print(*(f"  {name}: first {each['first']:.2f} s" for name, each in cold.items()), sep="\n")
         return
     rounds = [(_call(case, theirs), _call(case, ours)) for _ in range(2)]
-    expected, found = (torch.load(each.root / "results.pt") for each in (theirs, ours))
+    expected, found = (torch.load(f"{each.root}/results.pt") for each in (theirs, ours))
     for name in cold:
         first, ms = (
             [min(pair[side][name][figure] for pair in rounds) for side in (0, 1)]
@@ -159,37 +172,52 @@ def _compare_launches(case: Case, ours: Build, theirs: Build | None) -> None:
         )
 
 
+def _count_code(ours: Build, theirs: Build) -> str:
+    libraries = (next(Path(each.root).glob("*.so")) for each in (ours, theirs))
+    return "{} of {} kernels have the ordinary machine code".format(
+        *count_same_code(*libraries, ours.env)
+    )
+
+
+def _run_own_tests(case: Case, ours: Build) -> str:
+    argv = [sys.executable, HERE / "on_demand_own_tests.py", *case.own_tests.split()]
+    done = subprocess.run(argv, cwd=ours.root, env=ours.env, stdout=subprocess.PIPE, text=True)
+    return f"own tests: {done.stdout.splitlines()[-1:]}"
+
+
+def _report(name: str, ours: Build, theirs: Build | None, part: str) -> None:
+    case = CASES[name]
+    if part == "builds" and theirs:
+        print(f"{name}: {theirs.cpu_seconds / ours.cpu_seconds:.1f}x", flush=True)
+    elif part == "launches" and case.own_tests:
+        print(f"{name}:", flush=True)
+        _compare_launches(case, ours, theirs)
+    elif part == "code" and case.own_tests and theirs:
+        print(f"{name}: {_count_code(ours, theirs)}", flush=True)
+    elif part == "tests" and case.own_tests:
+        print(f"{name}: {_run_own_tests(case, ours)}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("cases", nargs="+", choices=CASES)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--no-baseline", action="store_true", help="build only with gpubuild")
     parser.add_argument("--limit", type=float, default=3600, help="seconds for a sampled source")
-    parser.add_argument("--folder", type=Path, help="keep the builds here")
+    parser.add_argument("--folder", type=Path, help="keep the builds here, and use them again")
     arguments = parser.parse_args()
-    names = ["gpubuild"] if arguments.no_baseline else ["gpubuild", "torch"]
+    builders = ["gpubuild"] if arguments.no_baseline else ["gpubuild", "torch"]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = arguments.folder or Path(scratch)
-        with ThreadPoolExecutor(2 * len(CASES)) as pool:
-            futures = {
-                (case, name): pool.submit(
-                    _build, CASES[case], name, folder / case / name, arguments.limit
-                )
-                for case in arguments.cases
-                for name in names
-            }
-        builds = {key: future.result() for key, future in futures.items()}
-        launched = [case for case in arguments.cases if ";" not in CASES[case].arch]
-        for case in arguments.cases:
-            ours, theirs = builds[case, "gpubuild"], builds.get((case, "torch"))
-            ratio = f"{theirs.cpu_seconds / ours.cpu_seconds:.1f}x" if theirs else "no baseline"
-            print(f"{case}: {ratio}", flush=True)
-            if case in launched:
-                _compare_launches(CASES[case], ours, theirs)
-        for case in launched if not arguments.no_baseline else ():
-            ours, theirs = builds[case, "gpubuild"], builds[case, "torch"]
-            libraries = (next(each.root.glob("*.so")) for each in (ours, theirs))
-            same, total = count_same_code(*libraries, ours.env)
-            print(f"{case}: {same} of {total} kernels have the ordinary machine code", flush=True)
+        folder = (arguments.folder or Path(scratch)).resolve()
+
+        def build(wanted: tuple[str, str]) -> Build:
+            return _build(CASES[wanted[0]], wanted[1], folder.joinpath(*wanted), arguments.limit)
+
+        wanted = list(itertools.product(arguments.cases, builders))
+        with ThreadPoolExecutor(len(wanted)) as pool:
+            builds = dict(zip(wanted, pool.map(build, wanted), strict=True))
+        for part, name in itertools.product(arguments.parts, arguments.cases):
+            _report(name, builds[name, "gpubuild"], builds.get((name, "torch")), part)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ from gpubuild.engine.scratch import scratch_folder
 from gpubuild.engine.step import digest_of, fingerprint
 from gpubuild.errors import BuildError, UsageError
 from gpubuild.events import Event, Listener, Note, StepStarted
-from gpubuild.jit.inline import only_binds
+from gpubuild.jit.diagnostics import InlineDiagnostics
+from gpubuild.jit.inline import InlineFiles, only_binds
 from gpubuild.jit.prebuilt import FORBID_VARIABLE, find_prebuilt, remember
 from gpubuild.jit.request import Request
 from gpubuild.model import Extension, Options, Project, Source
@@ -71,18 +72,29 @@ def _quiet_when_cached(options: Options) -> Iterator[Listener]:
     """A load that compiles says so, like any build. One that does not says nothing."""
     held: list[Event] = []
     show: Listener | None = None
+    asked_to_speak = options.verbose or options.explain or options.resource_usage
 
     def listener(event: Event) -> None:
         nonlocal show
         held.append(event)
         urgent = isinstance(event, StepStarted) or (isinstance(event, Note) and event.warning)
-        if show is None and (urgent or options.verbose or options.explain):
+        if show is None and (urgent or asked_to_speak):
             show = stack.enter_context(reporting(options))
         while show and held:
             show(held.pop(0))
 
     with contextlib.ExitStack() as stack:
         yield listener
+
+
+@contextlib.contextmanager
+def _at_the_authors_lines(request: Request, listener: Listener) -> Iterator[Listener]:
+    if not isinstance(request.texts, InlineFiles):
+        yield listener
+        return
+    diagnostics = InlineDiagnostics(request.texts.pieces)
+    with diagnostics.all_errors():
+        yield diagnostics.relaying(listener)
 
 
 def _root_and_sources(request: Request) -> tuple[Path, tuple[Source, ...]]:
@@ -124,7 +136,8 @@ def build(request: Request) -> Path:
             front_door="load",
         )
         with (
-            _quiet_when_cached(request.options) as listener,
+            _quiet_when_cached(request.options) as show,
+            _at_the_authors_lines(request, show) as listener,
             open_session(request.environment, request.options, listener) as session,
         ):
             plans = session.plan(Project(root, (extension,)))

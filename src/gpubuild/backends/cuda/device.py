@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpubuild.backends.cuda.dryrun import SOURCE
+from gpubuild.backends.cuda.flags import is_relocatable
 from gpubuild.backends.cuda.recipe import (
     DevicePass,
     ToolCommand,
@@ -36,6 +37,7 @@ class PassOutput:
     target: str  # as `sm_90`
     result: Result
     name: str
+    ptxas: Step | None = None  # the step that made it, if it is machine code
 
     @property
     def blob(self) -> Blob:
@@ -47,7 +49,10 @@ def _module_id(setup: Setup, source: Source, path: str) -> str:
     extension = setup.extension
     # Objects built one by one have no extension to tell them apart, only their macros.
     macros = values(setup.options, "-D") if extension.emit == "obj" else []
-    digest = fingerprint(extension.name, path, macros, source.flags)
+    # Variants that `load` builds under several names can share their steps, unless the device
+    # code is relocatable: only then do the libraries export symbols that hold the id.
+    is_private = extension.front_door == "load" and not is_relocatable(setup.options)
+    digest = fingerprint("" if is_private else extension.name, path, macros, source.flags)
     name = re.sub(r"\W", "_", os.path.basename(path), flags=re.ASCII)
     return f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}"
 
@@ -168,7 +173,8 @@ class DeviceSteps:
             size = megabytes(ptx)
             step = replace(step, arch=target, memory_mb=int(100 + 60 * size), priority=3 * size)
             result = await engine.run(step)
-            images.update((name, PassOutput(target, result, fixed_name(name))) for name in outputs)
+            for name in outputs:
+                images[name] = PassOutput(target, result, fixed_name(name), step)
 
         await gather(map(assemble, device.ptxas))
         return images

@@ -94,6 +94,7 @@ def _sampling(case: Case, folder: Path, limit: float) -> dict[str, str]:
     ninja.chmod(0o755)
     return {
         "PATH": f"{ninja.parent}{os.pathsep}{os.environ['PATH']}",
+        "LDFLAGS": "-Wl,-z,lazy",
         "REAL_NINJA": shutil.which("ninja") or "ninja",
         "SAMPLE": " ".join(case.sample),
         "SAMPLE_LIMIT": str(limit),

@@ -90,10 +90,13 @@ class Engine:
         """Files that changed after a step read them. If any did, the results may not agree."""
         return self._files.changed() or self._cache.added_or_removed_headers()
 
-    def dependencies(self, step: Step) -> list[str]:
-        """The files that a finished step read, as it spelled them."""
-        listed = self._cache.dependencies(step, self._cache.key(step))
-        return list(dict.fromkeys([*step.reads, *listed]))
+    def dependencies(self, *steps: Step) -> list[str]:
+        """The files that finished steps read, as they spelled them."""
+        lists = {}  # by identity, so that torch's thousands of headers are gone through once
+        for step in steps:
+            for paths in (step.reads, *self._cache.dependencies(step, self._cache.key(step))):
+                lists[id(paths)] = paths
+        return list(dict.fromkeys(itertools.chain(*lists.values())))
 
     def linked_files(self, owner: str) -> list[str]:
         """The libraries, objects and scripts that the linker says it read for `owner`."""

@@ -161,7 +161,7 @@ def _require_no_edits(engine: Engine) -> None:
 
 def _files_read(build: ExtensionBuild, engine: Engine) -> set[str]:
     readers = (step for unit in build.compiled for step in unit.readers)
-    read = set(build.plan.response_files).union(*map(engine.dependencies, readers))
+    read = set(build.plan.response_files).union(engine.dependencies(*readers))
     return {under(str(build.plan.context.root), path) for path in read}
 
 

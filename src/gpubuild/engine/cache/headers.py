@@ -72,6 +72,10 @@ class HeaderSet:
             folder + name: digest for folder, names in folders for name, digest in names.items()
         }
 
+    @functools.cached_property
+    def spelled_paths(self) -> list[str]:
+        return list(self.digests())
+
     def could_include(self, path: str) -> bool:
         """Whether `path` is a file that an include could ask for, or a folder that holds one."""
         _, name = _split(path)

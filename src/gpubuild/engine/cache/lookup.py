@@ -143,18 +143,20 @@ class StepCache:
             return _LOST_ENTRY
         return None
 
-    def dependencies(self, step: Step, key: Key) -> list[str]:
-        """Return the files that were read to make the step's result, in this build or earlier."""
+    def dependencies(self, step: Step, key: Key) -> list[list[str]]:
+        """Return the files that were read to make the step's result, in this build or earlier.
+
+        They come in several lists. Steps that share a cached set of headers get the same object.
+        """
         if snapshot := self._snapshots.get(key.digest):
-            return snapshot.read
+            return [snapshot.read]
         for entry in self._manifest(key):
             if self._miss_reason(step, entry):
                 continue
             if "libraries" in entry:
-                return list(entry["libraries"]["read"])
+                return [entry["libraries"]["read"]]
             if "headers" in entry:
-                sets = self._header_sets(step, entry)
-                return [path for headers in sets for path in headers.digests()]
+                return [headers.spelled_paths for headers in self._header_sets(step, entry)]
         return []
 
     def untracked(self, step: Step, key: Key) -> str:

@@ -78,6 +78,10 @@ class HeaderSet:
         parts = {part for path in paths for part in path.split("/")}
         return parts.union(*self._by_folder.values())
 
+    @functools.cached_property
+    def spelled_paths(self) -> list[str]:
+        return list(self.digests())
+
     def could_include(self, path: str) -> bool:
         """Whether `path` is a file that an include could ask for, or a folder that holds one."""
         _, name = _split(path)

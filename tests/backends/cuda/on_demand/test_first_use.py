@@ -286,6 +286,6 @@ def test_other_releases_compile_single_kernels(work, toolkit):
     done = call(work, "kernels.so", "run 1", "run 2", "run 7", "run 8", env=toolkit(90))
     assert [number for _, number in launches(done)] == [1, 2, 3, 4]
     assert SCALE[2].encode() in module(work, 2) and SCALE[1].encode() not in module(work, 2)
-    print(tools_that_ran())
+    assert "nvlink" in tools_that_ran()[-1]
     build(work, "state.cu", flags=["-DSHARED=2"])
     assert [n for _, n in launches(call(work, "state.so", "run", env=toolkit(90)))] == [1, 2, 2]

@@ -87,9 +87,12 @@ def scatter(folder: Path) -> Case:
     # torch's own TorchConfig.cmake wants a whole toolkit. Only its headers matter to a compile.
     include = Path(torch.origin).parent / "include"
     folders = f'"{include}" "{include}/torch/csrc/api/include"'
-    (root / "TorchConfig.cmake").write_text(f"include_directories(SYSTEM {folders})\n")
-    defines = ("WITH_CUDA=ON", "CMAKE_CUDA_STANDARD=20", f"Torch_DIR={root}")
-    return Case(root, defines, ("scatter_cpu.cpp", "scatter_cuda.cu"))
+    targets = (f"add_library({name} INTERFACE IMPORTED)" for name in ("torch_cpu", "torch_cuda"))
+    config = [f"include_directories(SYSTEM {folders})", *targets]
+    (root / "TorchConfig.cmake").write_text("\n".join(config))
+    defines = ("WITH_CUDA=ON", "WITH_PYTHON=OFF", "CMAKE_CUDA_STANDARD=20", f"Torch_DIR={root}")
+    for_cmake_4 = "CMAKE_POLICY_VERSION_MINIMUM=3.5"
+    return Case(root, (*defines, for_cmake_4), ("scatter_cpu.cpp", "scatter_cuda.cu"))
 
 
 CASES = {"example": example, "llama": llama, "scatter": scatter}

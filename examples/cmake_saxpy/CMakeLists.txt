@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25.2)
 project(cmake_saxpy LANGUAGES CXX CUDA)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

@@ -51,7 +51,7 @@ def test_a_split_compile_equals_nvccs_and_follows_a_device_header(work, toolkit)
     os.remove(work.root / "k.o")
     said = launch(work, *argv, env=env | {"GPUBUILD_ON_DEMAND": "1"})
     assert "k.cu is compiled in the ordinary way" in said
-    assert sessions() == 1 and sections(*compared) == expected
+    assert sections(*compared) == expected
 
     work.write("include/device.h", "#define VALUE 2\n")
     said = launch(work, *argv, env=env | EXPLAIN)

@@ -21,17 +21,19 @@ from gpubuild.report.recording import Recording, read_recordings
 _CMAKE_LANGUAGES = {"C": "CC", "CXX": "CXX", "CUDA": "CUDACXX"}
 
 
-def _variables(environment: Environment) -> dict[str, str]:
+def _variables(environment: Environment, options: Options) -> dict[str, str]:
     launcher = lasting_launcher(environment)
     if launcher is None:
         say("gpubuild: warning: no folder can hold the launcher, so compilers are called directly")
         return {}
     variables = {LAUNCHER_VARIABLE: launcher}
     for language, compiler in _CMAKE_LANGUAGES.items():
-        name = f"CMAKE_{language}_COMPILER_LAUNCHER"
-        # An empty value is a choice too, and so is CXX="ccache g++".
-        if environment.lookup(name) is None and not has_launcher(environment.get(compiler).split()):
-            variables[name] = launcher
+        if has_launcher(environment.get(compiler).split()):  # such as CXX="ccache g++"
+            continue
+        for role in ("COMPILER", "LINKER") if options.on_demand else ("COMPILER",):
+            name = f"CMAKE_{language}_{role}_LAUNCHER"
+            if environment.lookup(name) is None:  # an empty value is a choice too
+                variables[name] = launcher
     return variables
 
 
@@ -58,7 +60,7 @@ class Launchers:
     """All the runs of the launcher below one command."""
 
     def __init__(self, environment: Environment, options: Options, folder: str) -> None:
-        self.variables = {**_variables(environment), COMMAND_VARIABLE: folder}
+        self.variables = {**_variables(environment, options), COMMAND_VARIABLE: folder}
         self.builder_was_used = False  # the drop-in or any other front door, as the command finds
         self.were_used = False  # known once the command has ended
         self._arch = options.arch

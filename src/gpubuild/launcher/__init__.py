@@ -2,10 +2,12 @@
 
 A command goes the first of three ways that fits, and each way imports more than the one before:
 
-1. What cannot be a compile goes straight to the compiler.
+1. What cannot be a compile or a link goes straight to the compiler.
 2. A compile that was done before, of files that have not changed, is repeated by `replay`.
 3. Any other command is read (`request`), and goes straight to the compiler unless it is understood.
    It is then planned (`plan`) as an extension of one object, and built in a session (`build`).
+
+A link goes straight to the compiler too, unless its kernels are compiled on demand (`link`).
 """
 
 from __future__ import annotations
@@ -49,13 +51,17 @@ def main() -> int:
         asked = argv[:1] in (["-h"], ["--help"])
         print(_USAGE, end="", file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
-    if not any(word in _COMPILES or word.startswith(_RESPONSE_FILES) for word in argv):
+    may_compile = any(word in _COMPILES or word.startswith(_RESPONSE_FILES) for word in argv)
+    may_link = any(word.endswith((".o", ".a")) or word.startswith("@") for word in argv)
+    if not (may_compile or may_link):
         return _become(argv)
     gc.set_threshold(100_000)  # imports make many objects, and none is garbage
     # If our parent ignores this signal, so would we, and every child would seem to succeed.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
-        status = _compile(argv)
+        status = _compile(argv) if may_compile else None
+        if status is None and may_link:
+            status = _link(argv)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return _become(argv) if status is None else status
@@ -73,3 +79,21 @@ def _compile(argv: list[str]) -> int | None:
     from gpubuild.launcher.launch import launch
 
     return launch(argv)
+
+
+def _link(argv: list[str]) -> int | None:
+    from gpubuild.environment import Environment
+    from gpubuild.errors import GpubuildError
+    from gpubuild.launcher.link_inputs import deferred_link
+    from gpubuild.launcher.stderr import say
+
+    environment = Environment.current()
+    if not (link := deferred_link(argv, environment)):
+        return None
+    from gpubuild.launcher.link import link_deferred
+
+    try:
+        return link_deferred(link, environment)
+    except GpubuildError as error:
+        say(f"gpubuild: error: {error}")
+        return error.exit_status

@@ -47,7 +47,11 @@ class _LastCompile:
         (unit,) = compiled
         self.read = [path for step in unit.readers for path in engine.dependencies(step)]
         self.observations = engine.observations()
-        return unit.objects[0]
+        if unit.deferred is None:
+            return unit.objects[0]
+        # Linkers and `ar` pass over what follows an object's sections, and `link` finds it there.
+        parts = (unit.objects[0], unit.deferred.archive)
+        return engine.store.put(b"".join(map(engine.store.read, parts)))
 
 
 def build(request: Request, environment: Environment, options: Options, listener: Listener) -> int:
@@ -75,14 +79,18 @@ def build(request: Request, environment: Environment, options: Options, listener
         outputs = output_files(request, plan.extension.output.read_bytes(), headers, environment)
         for path, data in outputs:
             write_atomically(path, data)  # even if it is the same: build systems go by its time
-        if last.observations and not options.no_cache and not request.asks_the_gpu:
-            is_cuda = request.language == "cu"
+        if last.observations and _is_replayable(request, options):
             said = (outcome.narrowed, outcome.reason, outcome.warnings)
-            replayed = Replayed(outcome.path, outcome.extension, is_cuda, *said)
+            replayed = Replayed(outcome.path, outcome.extension, request.language == "cu", *said)
             torch = _torch_state(plan)
             done = Compile(request, toolchain, answers, last.observations, torch, outputs, replayed)
             save_record(done, machine.store, environment, options.no_narrow)
     return 0
+
+
+def _is_replayable(request: Request, options: Options) -> bool:
+    # A record's key does not say whether its kernels were deferred, so none of them are.
+    return not (options.no_cache or options.on_demand or request.asks_the_gpu)
 
 
 def _torch_state(plan: Plan) -> tuple[str, str] | None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError, UsageError
 from gpubuild.events import Decision, Listener, Note, SourceFinished, StepFinished
+from gpubuild.launcher.cmake_links import why_links_are_unseen
 from gpubuild.launcher.messages import printer
 from gpubuild.launcher.replay import Replayed, has_options, replay
 from gpubuild.launcher.request import NotUnderstood, Request, read_request
@@ -39,17 +40,17 @@ def _launch(
 ) -> int | None:
     # With no options, `main` has tried this already.
     may_replay = has_options(environment) and not (options.no_cache or options.verify)
-    if may_replay and (replayed := replay(argv, environment, options.no_narrow)):
-        _tell_of(replayed, options, listener)
+    with_cuda = not (options.on_demand or options.resource_usage)
+    if may_replay and (replayed := replay(argv, environment, options.no_narrow, with_cuda)):
+        _tell_of(replayed, listener)
         return 0
     try:
         request = _understood(argv, environment)
-        if options.on_demand and request.language == "cu":
-            listener(_nothing_on_demand(request.source))
+        on_demand = options.on_demand and _can_defer(request, environment, listener)
         from gpubuild.launcher.build import build  # only a compile needs the pipeline
 
-        # The first three would add or change flags, and one source is not worth a report.
-        options = replace(options, no_mend=True, debug=False, on_demand=False, report=None)
+        # The first two would add or change flags, and one source is not worth a report.
+        options = replace(options, no_mend=True, debug=False, on_demand=on_demand, report=None)
         return build(request, environment, options, listener)
     except NotUnderstood as reason:
         listener(Decision("launcher", f"straight to {argv[0]}", str(reason)))
@@ -63,15 +64,17 @@ def _understood(argv: Sequence[str], environment: Environment) -> Request:
         raise NotUnderstood(error.cause) from None  # the compiler has its own words for it
 
 
-def _nothing_on_demand(source: str) -> Note:
-    why = "kernels on demand need the link, which a launcher does not see"
-    return Note(f"every kernel of {source} is compiled in the ordinary way: {why}")
+def _can_defer(request: Request, environment: Environment, listener: Listener) -> bool:
+    if request.language != "cu":
+        return False
+    if why := why_links_are_unseen(environment.cwd):
+        what = f"every kernel of {request.source} is compiled in the ordinary way"
+        listener(Note(f"{what}: kernels on demand need the link, and {why}"))
+    return not why
 
 
-def _tell_of(replayed: Replayed, options: Options, listener: Listener) -> None:
-    source, name, is_cuda, narrowed, reason, messages = replayed
-    if options.on_demand and is_cuda:
-        listener(_nothing_on_demand(source))
+def _tell_of(replayed: Replayed, listener: Listener) -> None:
+    source, name, _, narrowed, reason, messages = replayed
     listener(StepFinished(0, "compile", source, None, "cached"))
     listener(SourceFinished(source, name, narrowed, reason, messages))
     say(messages)

@@ -108,8 +108,8 @@ def _host_unit(
 def _nvcc_plan(
     context: Context, extension: Extension, request: Request, toolchain: Toolchain
 ) -> Plan:
-    from gpubuild.backends.cuda.setup import setup_as_given  # a host compile needs none of these
-    from gpubuild.backends.cuda.split import SplitUnit
+    from gpubuild.backends.cuda.backend import cuda_unit  # a host compile needs none of these
+    from gpubuild.backends.cuda.setup import setup_as_given
     from gpubuild.backends.cuda.targets import CudaTargets
     from gpubuild.backends.cuda.toolkit import Candidate, probe_toolkit
     from gpubuild.flags.nvcc import Option, named_targets, parse_options
@@ -129,8 +129,7 @@ def _nvcc_plan(
     if source.language != "cuda":
         options.append(Option("-x", request.language))
     setup = setup_as_given(context, extension, source, toolkit, compiler, options, targets)
-    plain = setup.plain_nvcc(source)
-    plain.check()
+    setup.plain_nvcc(source).check()
     return Plan(
         extension=extension,
         context=context,
@@ -138,6 +137,6 @@ def _nvcc_plan(
         compiler=compiler,
         toolkit=toolkit,
         targets=targets.for_plan(),
-        units=[SplitUnit(setup, source) if setup.recipe else plain],
+        units=[cuda_unit(setup, source)],
         combine=only_object,
     )

@@ -65,13 +65,16 @@ def entries_digest(entries: Iterable[str], names: set[str]) -> str:
     return fingerprint(sorted(names.intersection(entries)))
 
 
-def replay(argv: Sequence[str], environment: Environment, no_narrow: bool) -> Replayed | None:
+def replay(
+    argv: Sequence[str], environment: Environment, no_narrow: bool, with_cuda: bool = True
+) -> Replayed | None:
     """Write the command's outputs, if there is a record of it that still holds."""
     # Whatever is wrong here, the session meets it too, and knows what to do or to say.
     with contextlib.suppress(LostBlob, OSError, UsageError):
         store = Store(cache_dir(environment))
         record = store.load(record_key(argv, environment, no_narrow))
-        if record and _holds(record, store, environment):
+        is_wanted = record and (with_cuda or not Replayed(*record["outcome"]).is_cuda)
+        if is_wanted and _holds(record, store, environment):
             outputs = [(path, store.read(Blob(*blob))) for path, blob in record["outputs"]]
             for path, data in outputs:
                 write_atomically(path, data)

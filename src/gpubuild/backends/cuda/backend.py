@@ -134,7 +134,7 @@ class CudaBackend(Backend):
             alike = source if source.archs or source.min_arch else replace(source, path="")
             if alike not in setups:
                 setups[alike] = make_setup(context, extension, source, toolkit, compiler)
-            units.append(_unit(setups[alike], source))
+            units.append(cuda_unit(setups[alike], source))
         targets = merged([setup.targets.for_plan() for setup in setups.values()])
         relocatable = [setup for setup in setups.values() if is_relocatable(setup.options)]
         device_link = None
@@ -152,8 +152,8 @@ class CudaBackend(Backend):
             if deferred := [unit.deferred for unit in compiled if unit.deferred]:
                 from gpubuild.backends.cuda.on_demand.linking import DeferredLinker
 
-                with_runtime = DeferredLinker(context, extension, compiler, toolkit, link_flags)
-                return await with_runtime.link(engine, objects, deferred)
+                with_runtime = DeferredLinker(context, extension, compiler, toolkit)
+                return await with_runtime.link(engine, objects, deferred, link_flags)
             return await linker.link(engine, objects)
 
         return Plan(
@@ -178,7 +178,8 @@ def _is_deferred(setup: Setup) -> bool:
     return not why
 
 
-def _unit(setup: Setup, source: Source) -> Unit:
+def cuda_unit(setup: Setup, source: Source) -> Unit:
+    """The quickest kind of unit that the setup and the options allow."""
     if _is_deferred(setup):
         from gpubuild.backends.cuda.on_demand.unit import DeferredUnit
 

@@ -9,7 +9,9 @@ from gpubuild.machine.python import is_temporary
 
 def obstacle(setup: Setup) -> str | None:
     """Why the sources with this setup have to be compiled in the ordinary way, if they do."""
-    if setup.extension.emit not in ("shared", "executable"):
+    extension = setup.extension
+    # The launcher asks for this option only where it will see the link too.
+    if extension.emit not in ("shared", "executable") and extension.front_door != "launcher":
         return "gpubuild does not link it, so it cannot catch a kernel's first use"
     if is_relocatable(setup.options):
         return "relocatable device code (rdc) needs all its kernels at the device link"

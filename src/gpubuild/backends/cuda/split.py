@@ -44,6 +44,11 @@ extern "C" __attribute__((visibility("hidden"))) const __fatBinC_Wrapper_t {symb
 _FATBIN_DEFINITION = _FATBIN_REFERENCE + '#define static\n#include "unit.fatbin.c"\n'
 
 
+def fatbin_symbol(module_id: str) -> str:
+    """What a source's launch stubs register, where another object holds its device code."""
+    return f"__gpubuild_fatbin{module_id}"
+
+
 class SplitUnit(TextUnit):
     """Runs the device steps, and compiles the host code that launches their kernels."""
 
@@ -69,7 +74,7 @@ class SplitUnit(TextUnit):
 
     @property
     def _symbol(self) -> str:
-        return f"__gpubuild_fatbin{self._device.module_id}"
+        return fatbin_symbol(self._device.module_id)
 
     async def _host_text(self, engine: Engine, inputs: Mapping[str, Blob], part: str) -> Blob:
         """Resolve the few includes of generated code, so that its compile needs no other file."""

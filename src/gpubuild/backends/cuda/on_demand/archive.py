@@ -84,6 +84,12 @@ class Archive:
         start = library.find(_MARKER)
         return None if start < 0 else cls(library, start)
 
+    @classmethod
+    def all_inside(cls, static_library: bytes | mmap.mmap) -> Iterator[Archive]:
+        start = -1
+        while (start := static_library.find(_MARKER, start + 1)) >= 0:
+            yield cls(static_library, start)
+
     def packed_chunk(self, name: str) -> bytes:
         offset, size = self._places[name]
         return self._chunks[offset : offset + size]
@@ -93,6 +99,10 @@ class Archive:
             return b"".join(_unpacked(self.packed_chunk(each)) for each in self.files[file])
         except (zlib.error, ValueError, LookupError, TypeError):
             raise UnreadableArchive("their text is damaged") from None
+
+
+def holds_archive(data: bytes | mmap.mmap) -> bool:
+    return data.find(_MARKER) >= 0
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:

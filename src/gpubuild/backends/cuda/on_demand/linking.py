@@ -66,6 +66,18 @@ def _symbols(engine: Engine, binary: Blob, *, defined: bool) -> list[str]:
 
 
 @dataclass(frozen=True)
+class RuntimePart:
+    """What deferred sources add to a link."""
+
+    objects: tuple[Blob, ...]
+    wrapped: Sequence[str]  # the functions of CUDA's runtime whose calls it takes
+
+    @property
+    def link_flags(self) -> list[str]:
+        return ["-pthread", "-ldl", *(f"-Wl,--wrap={name}" for name in self.wrapped)]
+
+
+@dataclass(frozen=True)
 class DeferredLinker:
     """The link of one extension that has deferred sources."""
 
@@ -73,32 +85,41 @@ class DeferredLinker:
     extension: Extension
     compiler: HostCompiler
     toolkit: CudaToolkit
-    flags: Sequence[str]  # the back end's own
 
     async def link(
-        self, engine: Engine, objects: Sequence[Blob], sources: Sequence[Deferred]
+        self,
+        engine: Engine,
+        objects: Sequence[Blob],
+        sources: Sequence[Deferred],
+        flags: Sequence[str],
     ) -> Blob:
+        """`flags` are the back end's own."""
+        part = await self.runtime_part(engine, sources)
+        linker = Linker(self.context, self.extension, self.compiler, [*flags, *part.link_flags])
+        output = await linker.link(engine, [*objects, *part.objects])
+        # Objects show the calls of a static runtime, and the output those of prebuilt archives.
+        needed = {n for each in (*objects, output) for n in _symbols(engine, each, defined=False)}
+        self.require_known_calls(sorted(needed), part)
+        return output
+
+    async def runtime_part(self, engine: Engine, sources: Sequence[Deferred]) -> RuntimePart:
         runtime, table = await gather([self._runtime(engine), self._table(engine, sources)])
         defined = _symbols(engine, runtime, defined=True)
         wrapped = [name.removeprefix(_WRAPPER) for name in defined if name.startswith(_WRAPPER)]
-        flags = [*self.flags, "-pthread", "-ldl", *(f"-Wl,--wrap={name}" for name in wrapped)]
-        linker = Linker(self.context, self.extension, self.compiler, flags)
-        output = await linker.link(engine, [*objects, runtime, table])
-        # Objects show the calls of a static runtime, and the output those of prebuilt archives.
-        needed = {n for each in (*objects, output) for n in _symbols(engine, each, defined=False)}
-        if unknown := self._unknown_calls(engine, sorted(needed), wrapped):
-            raise CannotDefer(f"it calls {unknown[0]}, which may take a kernel")
-        return output
+        return RuntimePart((runtime, table), wrapped)
 
-    def _unknown_calls(self, engine: Engine, needed: list[str], wrapped: list[str]) -> list[str]:
+    def require_known_calls(self, needed: Sequence[str], part: RuntimePart) -> None:
+        """Raise `CannotDefer` if one of the `needed` symbols would get past the run-time part."""
         header = self.toolkit.find_header("cuda_runtime_api.h")
         assert header  # the run-time part includes it
         text = header.read_text("latin-1")
-        return engine.store.memo(
+        unknown = self.context.machine.store.memo(
             "unknown runtime calls",
-            (code_identity(), gpubuild.__version__, needed, wrapped, text),
-            lambda: unknown_calls(needed, wrapped, text),
+            (code_identity(), gpubuild.__version__, needed, part.wrapped, text),
+            lambda: unknown_calls(needed, part.wrapped, text),
         )
+        if unknown:
+            raise CannotDefer(f"it calls {unknown[0]}, which may take a kernel")
 
     def _compile_step(
         self, engine: Engine, text: str, files: Mapping[str, Blob], flags: Sequence[str] = ()

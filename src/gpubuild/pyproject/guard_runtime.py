@@ -205,7 +205,7 @@ def _warn_of_missing_toolkit() -> None:
             f"{__name__} compiles its kernels on demand with {_FACTS['toolkit']}, but {nvcc} is"
             " gone, so one that is not in the cache needs another copy of that release\nfix: put"
             " the toolkit back; or, if `gpubuild finish` has compiled them all, set"
-            f" GPUBUILD_NO_JIT=1; or build it again: {_rebuild_command()}",
+            f" GPUBUILD_NO_JIT=1; or rebuild it: {_rebuild_command()}",
             RuntimeWarning,
             stacklevel=2,
         )

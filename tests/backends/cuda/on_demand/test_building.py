@@ -199,9 +199,9 @@ def test_with_no_arch_it_is_for_the_visible_gpus(table, tmp_path_factory):
     )
     env = fake_driver(tmp_path_factory.mktemp("driver"))(90) | {"TORCH_CUDA_ARCH_LIST": "7.5"}
     said = table.gpubuild("build", "--dry-run", "--on-demand", env=env).stdout
-    assert set(re.findall(r"code=(\w+)", said)) == {"sm_90a", "compute_90a"}
+    assert set(re.findall(r"\bcode=((?:sm|compute)_\w+)", said)) == {"sm_90a", "compute_90a"}
     said = table.gpubuild("build", "--dry-run", "--on-demand", "--arch", "8.6", env=env).stdout
-    assert set(re.findall(r"code=(\w+)", said)) == {"sm_86"}
+    assert set(re.findall(r"\bcode=((?:sm|compute)_\w+)", said)) == {"sm_86"}
 
 
 def test_a_build_that_went_on_kernels_mentions_it(small):

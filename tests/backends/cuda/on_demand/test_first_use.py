@@ -92,7 +92,6 @@ def test_gpus_of_several_kinds_share_one_module(work, kernels, pretend):
     assert codes(module(work, 1)) == ["compute_90", "sm_80"]
 
 
-@pytest.mark.follows("rebuild with --arch")
 @pytest.mark.slow
 def test_a_gpu_that_it_was_not_built_for_raises(work, kernels, pretend):
     done = call(work, kernels, "run_and_catch 1", env=pretend(75, 90))
@@ -220,7 +219,6 @@ def test_the_run_time_part_looks_in_the_cache_that_gpubuild_uses(work, kernels, 
 
 
 @pytest.mark.slow
-@pytest.mark.follows("put gpubuild on PATH")
 def test_a_gpubuild_on_the_path_stands_in_for_the_builds(work, pretend):
     build(work, "kernels.cu", env={"_GPUBUILD_OWN_PYTHON": work.root / 'deleted "python"'})
     bare = pretend(90) | {"PATH": "/usr/bin:/bin"}

@@ -31,7 +31,8 @@ FOLDER_VARIABLE = "GPUBUILD_SLOT_DIR"
 IN_STEP_VARIABLE = "_GPUBUILD_IN_STEP"
 
 _POLL_SECONDS = 0.01  # for the ticket that is next; those behind it look less often
-_SLOWEST_POLL_SECONDS = 0.1
+_SLOWEST_POLL_SECONDS = 0.5  # or the launchers that wait under `ninja -j 64` would fill a core
+_MEMORY_POLL_SECONDS = 0.1
 _SWEEP_SECONDS = 0.25  # how often a build asks whether the owners of the other tickets live
 _HEARTBEAT_SECONDS = 1.0
 _SILENCE_SECONDS = 10.0
@@ -239,4 +240,4 @@ class MachineSlots:
         free_mb = self._free_memory_mb()
         budget_mb = max(ticket.budget_mb, free_mb * 9 // 10)
         room_mb = min(free_mb, budget_mb - sum(each.memory_mb for each in active))
-        return 0 if ticket.memory_mb <= room_mb else _SLOWEST_POLL_SECONDS
+        return 0 if ticket.memory_mb <= room_mb else _MEMORY_POLL_SECONDS

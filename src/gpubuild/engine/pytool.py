@@ -15,6 +15,7 @@ TOOL_SOURCES = (
     "narrowing/tool/**/*.py",
     "backends/host/lexing.py",
     "backends/host/markers.py",
+    "backends/cuda/kernel_bodies.py",
     "backends/cuda/on_demand/archive.py",
     "backends/cuda/on_demand/bodies.py",
     "backends/hip/hipify_tool.py",

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -73,8 +74,8 @@ def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list
     """The messages that children relay, as they arrive, until the process has ended."""
     pending = ""
     while True:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0.02)
+        if process.poll() is None:
+            time.sleep(0.02)  # `wait` with a timeout would wake six times as often
         *lines, pending = (pending + relayed.read()).split("\n")
         yield from map(json.loads, lines)
         if process.returncode is not None:

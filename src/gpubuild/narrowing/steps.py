@@ -17,6 +17,12 @@ REPORT = "narrowing.json"  # the output in which the tool says what it did
 _LAYOUT = "torch-layout.json"
 
 
+def _host_view(preprocess: Argv) -> str:
+    """Where kernels can launch kernels, nvcc needs both passes to instantiate the same ones."""
+    is_whole_program = {"-D__CUDACC_RDC__", "-D__CUDACC_EWP__"}.isdisjoint(preprocess)
+    return "launches" if "-D__NVCC__" in preprocess and is_whole_program else "host"
+
+
 @dataclass(frozen=True)
 class Narrowing:
     """One way to shorten the preprocessed text of one extension's sources. It is a `TextFilter`."""
@@ -48,7 +54,7 @@ class Narrowing:
             # A device pass is the same either way, and so a second attempt finds it in the cache.
             "used" if self.empties_bodies or for_device else "all",
             os.pathsep.join(compiler.standard_library_dirs),
-            "device" if for_device else "host",
+            "device" if for_device else _host_view(preprocess),
             f"{SCRATCH}/{TEXT}",
             f"{SCRATCH}/{REPORT}",
         )

@@ -77,11 +77,12 @@ def device_link_step(
     options += [Option("-ccbin", compiler.program.path), *(Option("-L", each) for each in folders)]
     libnvvm = lto.misplaced_libnvvm(toolkit) if lto.has_switch(options) else None
     preparation, lending = lto.lend_libnvvm(toolkit, libnvvm) if libnvvm else ([], [])
+    flag = untracked_option(options)  # what is lent is among the libraries below
     options += lending
     env = NO_FLAG_VARIABLES | ({"PATH": toolkit.tool_path} if libnvvm else {})
     env |= variables.tool_variables(context.environment, *variables.FOR_NVLINK, "LIBRARY_PATH")
-    libraries = [*archives, *filter(None, [libnvvm]), *_reachable_files(context, toolkit, options)]
-    flag = untracked_option(options)
+    lent = [libnvvm, str(toolkit.root / "nvvm/libdevice/libdevice.10.bc")] if libnvvm else []
+    libraries = [*archives, *lent, *_reachable_files(context, toolkit, options)]
     untracked = variables.untracked_variable(context.environment, *variables.FOR_NVLINK)
     untracked = f"the flag {flag}" if flag else untracked
     refuse_hazard(shell_hazard([*options, *as_path_options(toolkit.root, *archives)]))

@@ -55,7 +55,8 @@ def has_effect_if_unused(declaration: Declaration, index: DeclarationIndex) -> b
     if declaration.is_instantiation:
         return "extern" not in words(head)
     if declaration.is_templated:
-        return False
+        # The launch stubs register each instance that a kernel uses, which the host cannot see.
+        return kind == VARIABLE and bool(_DEVICE_MEMORY.search(head))
     if kind == UNKNOWN or ("((" in head and _FORCES_EMISSION.search(head)):
         return True
     if kind == CLASS:

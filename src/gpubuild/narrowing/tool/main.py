@@ -1,7 +1,8 @@
 """The narrower's entry point: it rewrites one preprocessed file, and writes a report on it.
 
 It works on the preprocessor's output, so macros, `#if` and token pasting have already had their
-effect. The user's code passes through unchanged. `narrow` takes these steps:
+effect. The user's code passes through unchanged, except that nvcc's host pass loses the bodies of
+its kernels. `narrow` takes these steps:
 
 1. `preprocessed` splits the text by file, and `origins` picks out torch's files.
 2. `index` lists their declarations, with the help of `lexing`, `statements` and `declarations`.
@@ -25,6 +26,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gpubuild.backends.cuda import kernel_bodies
 from gpubuild.backends.host.lexing import ParseError, words
 from gpubuild.backends.host.markers import (
     fold_raw_strings,
@@ -54,6 +56,7 @@ class NarrowerOptions(NamedTuple):
     system_dirs: Sequence[str] = ()  # the headers of the C library, Python and the GPU toolkit
     for_device: bool = False  # whether the text was preprocessed for a GPU target
     empties_bodies: bool = True  # for host code only, since a device pass always empties them
+    empties_kernels: bool = False  # for nvcc's host pass, which has no use for their bodies
 
 
 class ShortlistMiss(Exception):
@@ -79,7 +82,9 @@ def narrow(
     doubtful      the words that foreign code shares only with text that was removed; an error
                   about one of them could be the narrower's fault and not the user's
     """
-    source = PreprocessedText(fold_raw_strings(text))
+    # With the bodies gone first, no word in them can change what the host's text keeps.
+    needed = kernel_bodies.for_host(text) if options.empties_kernels else text
+    source = PreprocessedText(fold_raw_strings(needed))
     origins = Origins(source, options.layout, options.standard_dirs, options.system_dirs)
     if not origins.torch:
         return text, {"declarations": 0}
@@ -163,7 +168,8 @@ def main(
     """Narrow the file at `path` in place, write the report as JSON, and end the process.
 
     The arguments come from a command line. The two lists of folders are separated as in PATH.
-    `bodies` says which bodies stay, "used" or "all", and `view` is "host" or "device".
+    `bodies` says which bodies stay, "used" or "all". `view` is "device", "host", or "launches" for
+    a host pass that does without the bodies of kernels.
 
     The arguments from `torch_root` on are given if the file was preprocessed with a shortlist.
     `shortlist` is its folder, and `preprocess_all` is the command that writes `path` without it.
@@ -174,7 +180,8 @@ def main(
         TorchLayout.read(layout_path),
         standard_dirs.split(os.pathsep),
         system_dirs.split(os.pathsep),
-        for_device=view != "host",
+        for_device=view == "device",
+        empties_kernels=view == "launches",
         empties_bodies=bodies == "used",
     )
     text = read_text(path)

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpubuild.backends.cuda.on_demand import archive, bodies
+from gpubuild.backends.cuda import kernel_bodies
+from gpubuild.backends.cuda.on_demand import archive
 from gpubuild.backends.cuda.on_demand.archive import Archive, UnreadableArchive
 from gpubuild.backends.cuda.on_demand.description import target_for
 from gpubuild.backends.cuda.on_demand.runtime_calls import unknown_calls
@@ -21,7 +22,7 @@ FIRST_LINE = '# 0 "k.cu"\n'
 
 
 def for_host(code):
-    text = bodies.for_host(FIRST_LINE + code.replace("GLOBAL", "__attribute__((global))"))
+    text = kernel_bodies.for_host(FIRST_LINE + code.replace("GLOBAL", "__attribute__((global))"))
     return text.rpartition(FIRST_LINE)[2].replace("__attribute__((global))", "GLOBAL")
 
 

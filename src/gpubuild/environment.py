@@ -22,6 +22,8 @@ from gpubuild.errors import UsageError
 # receives their events, and the path of the launcher.
 COMMAND_VARIABLE = "_GPUBUILD_COMMAND"
 LAUNCHER_VARIABLE = "_GPUBUILD_LAUNCHER"
+# `wheels` sets this for its children. Whichever front door they use, they build for other machines.
+SHIPPING_VARIABLE = "_GPUBUILD_SHIPPING"
 
 
 @dataclass(frozen=True, eq=False)

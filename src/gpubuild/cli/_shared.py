@@ -52,6 +52,14 @@ def some_build_options(names: Collection[str]) -> Callable[[Command], Command]:
 build_options = some_build_options([each.name for each in option_fields()])
 
 
+def switch_options(function: Command) -> Command:
+    """Add --enable and --disable, which choose among a table's extensions."""
+    for flag, verb in (("--disable", "Skip"), ("--enable", "Require")):
+        help = f"{verb} an extension, or `all`."
+        function = click.option(flag, multiple=True, metavar="NAME", help=help)(function)
+    return function
+
+
 def setting_options(function: Callable[..., None]) -> Callable[..., None]:
     """Add a flag for each setting that declares one. The command gets them as `settings`."""
     flagged = {name: setting for name, setting in DECLARATIONS.items() if setting.flag}

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from gpubuild.backends.plan import Plan
-from gpubuild.cli._shared import build_options
+from gpubuild.cli._shared import build_options, switch_options
 from gpubuild.environment import Environment
 from gpubuild.model.read_options import read_options
 from gpubuild.pipeline import open_session
@@ -43,8 +43,7 @@ def _show(plans: list[Plan]) -> None:
     metavar="FILE",
     help="Where compile_commands.json goes. Default: DIR/build, when building in place.",
 )
-@click.option("--enable", multiple=True, metavar="NAME", help="Require an extension, or `all`.")
-@click.option("--disable", multiple=True, metavar="NAME", help="Skip an extension, or `all`.")
+@switch_options
 @build_options
 @click.pass_obj
 def command(

@@ -81,14 +81,19 @@ def _follow(process: subprocess.Popen[bytes], relayed: IO[str]) -> Iterator[list
             return
 
 
-def run_child(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, bool]:
-    """Run a command, and give its exit status and whether it used gpubuild but for the launcher."""
+def run_child(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str | None = None, log: IO[str] | None = None
+) -> tuple[int, bool]:
+    """Run a command, and give its exit status and whether it used gpubuild but for the launcher.
+
+    If its output goes to a `log`, only gpubuild's own lines are shown.
+    """
     used, error, fetcher = False, None, Fetcher(env)
     if INSTALLER_VARIABLE in env:
         env = {**env, FETCHER_VARIABLE: str(os.getpid())}
     with open(env[FILE_VARIABLE], "w+", encoding="ascii") as relayed:
         try:
-            process = subprocess.Popen(argv, env=env)
+            process = subprocess.Popen(argv, env=env, cwd=cwd, stdout=log, stderr=log)
         except OSError as problem:
             raise UsageError(f"cannot run {argv[0]}: {problem.strerror}") from None
         try:

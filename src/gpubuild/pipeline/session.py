@@ -19,7 +19,7 @@ from gpubuild.engine.cache.store import Store, cache_dir, size_limit
 from gpubuild.engine.cache.upkeep import misfit_warning, trim_when_due
 from gpubuild.engine.process import require_room
 from gpubuild.engine.scratch import scratch_folder
-from gpubuild.environment import Environment
+from gpubuild.environment import SHIPPING_VARIABLE, Environment
 from gpubuild.errors import BuildError, GpubuildError, UsageError
 from gpubuild.events import Event, Finished, Listener, Note, ignore
 from gpubuild.machine.machine import Machine
@@ -65,15 +65,15 @@ class Session:
 
     def plan(self, project: Project) -> list[Plan]:
         """A plan for each extension, or an error that lists all that is wrong with them."""
-        if project.for_shipping and self.options.on_demand:
+        # It is no variable of the user's, so it must not count as one that was read.
+        for_shipping = project.for_shipping or SHIPPING_VARIABLE in self.environment.for_child()
+        if for_shipping and self.options.on_demand:
             raise UsageError(
                 "a wheel to ship cannot be built with --on-demand, as it would need this machine's"
                 " toolkit at each kernel's first use",
                 "leave out --on-demand, and unset GPUBUILD_ON_DEMAND",
             )
-        context = Context(
-            project.root, self.options, self.machine, self.announce, project.for_shipping
-        )
+        context = Context(project.root, self.options, self.machine, self.announce, for_shipping)
         return resolve(project, context)
 
     def plan_optional(self, project: Project) -> list[Plan]:

@@ -9,86 +9,68 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from html import escape
 from pathlib import Path
 from string import Template
 from typing import Any
 
 from gpubuild.events import StepFinished
+from gpubuild.report.markup import Markup, joined, tag
 from gpubuild.report.timeline import memory_over_time
 
 _TICKS = 5  # the number of labels on the time axis
 _CHART_WIDTH = 1000  # in the SVG's own units; the browser stretches it to fit
 
 
-class _Markup(str):
-    """Text that is HTML already. Any other text is escaped."""
-
-
-def _tag(name: str, *children: object, **attributes: object) -> _Markup:
-    """Return an HTML element. Write `class_` for the attribute `class`."""
-    attribute_text = "".join(
-        f' {key.rstrip("_")}="{escape(str(value))}"' for key, value in attributes.items()
-    )
-    return _Markup(f"<{name}{attribute_text}>{_joined(children)}</{name}>")
-
-
-def _joined(parts: Iterable[object]) -> _Markup:
-    """Concatenate the parts, and escape those that are not markup already."""
-    escaped = (part if isinstance(part, _Markup) else escape(str(part)) for part in parts)
-    return _Markup("".join(escaped))
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> _Markup:
-    lines = [_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows]
-    head = _tag("tr", *(_tag("th", heading) for heading in headings))
-    return _tag("table", head, *lines) if lines else _tag("p", "None.", class_="quiet")
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    lines = [tag("tr", *(tag("td", cell) for cell in row)) for row in rows]
+    head = tag("tr", *(tag("th", heading) for heading in headings))
+    return tag("table", head, *lines) if lines else tag("p", "None.", class_="quiet")
 
 
 def _step_label(step: StepFinished) -> str:
     return " ".join(filter(None, (step.tool, step.source, step.arch)))
 
 
-def _step_row(step: StepFinished, total_seconds: float, critical: bool) -> _Markup:
+def _step_row(step: StepFinished, total_seconds: float, critical: bool) -> Markup:
     """Return a step's bar in the timeline, which opens to show its commands and output."""
     kind = "critical" if critical and step.status == "ran" else step.status
     place = f"left:{step.started / total_seconds:.3%};width:{step.seconds / total_seconds:.3%}"
     figures = f"{step.seconds:.2f} s, {step.memory_mb:,} MB" if step.seconds else step.status
-    return _tag(
+    return tag(
         "details",
-        _tag(
+        tag(
             "summary",
-            _tag("span", _step_label(step), class_="name", title=_step_label(step)),
-            _tag("span", _tag("i", class_=kind, style=place), class_="track"),
-            _tag("span", figures, class_="figures"),
+            tag("span", _step_label(step), class_="name", title=_step_label(step)),
+            tag("span", tag("i", class_=kind, style=place), class_="track"),
+            tag("span", figures, class_="figures"),
             class_="row",
         ),
-        _tag("p", "; ".join(filter(None, (step.status, step.where, step.why))), class_="quiet"),
-        _tag("pre", "\n".join(map(shlex.join, step.commands))),
-        _tag("pre", step.output, class_="output") if step.output else "",
+        tag("p", "; ".join(filter(None, (step.status, step.where, step.why))), class_="quiet"),
+        tag("pre", "\n".join(map(shlex.join, step.commands))),
+        tag("pre", step.output, class_="output") if step.output else "",
         **({"open": ""} if step.status == "failed" else {}),
     )
 
 
-def _chart_row(label: str, chart: _Markup, figures: str = "") -> _Markup:
-    cells = _tag("span", label, class_="name"), chart, _tag("span", figures, class_="figures")
-    return _tag("div", *cells, class_="row")
+def _chart_row(label: str, chart: Markup, figures: str = "") -> Markup:
+    cells = tag("span", label, class_="name"), chart, tag("span", figures, class_="figures")
+    return tag("div", *cells, class_="row")
 
 
-def _memory_chart(steps: Sequence[StepFinished], total_seconds: float, peak_mb: int) -> _Markup:
+def _memory_chart(steps: Sequence[StepFinished], total_seconds: float, peak_mb: int) -> Markup:
     # The path is a staircase: H moves right to the next change, and V to the new level. In SVG, y
     # grows downwards, so the level of no memory is y = peak_mb.
     stairs = "".join(
         f"H{moment / total_seconds * _CHART_WIDTH:.1f}V{peak_mb - used_mb}"
         for moment, used_mb in memory_over_time(steps)
     )
-    area = _tag("path", d=f"M0 {peak_mb}{stairs}Z")
+    area = tag("path", d=f"M0 {peak_mb}{stairs}Z")
     view_box = f"0 0 {_CHART_WIDTH} {peak_mb or 1}"
-    chart = _tag("svg", area, viewBox=view_box, preserveAspectRatio="none")
+    chart = tag("svg", area, viewBox=view_box, preserveAspectRatio="none")
     return _chart_row("memory of the running steps", chart, f"up to {peak_mb:,} MB")
 
 
-def _time_axis(total_seconds: float) -> _Markup:
+def _time_axis(total_seconds: float) -> Markup:
     if total_seconds > 20:
         decimals = 0
     elif total_seconds > 1:
@@ -96,11 +78,11 @@ def _time_axis(total_seconds: float) -> _Markup:
     else:
         decimals = 2
     moments = (total_seconds * index / _TICKS for index in range(_TICKS))
-    ticks = (_tag("span", f"{moment:.{decimals}f} s") for moment in moments)
-    return _chart_row("", _tag("span", *ticks, class_="axis"))
+    ticks = (tag("span", f"{moment:.{decimals}f} s") for moment in moments)
+    return _chart_row("", tag("span", *ticks, class_="axis"))
 
 
-def _tool_table(steps: Sequence[StepFinished]) -> _Markup:
+def _tool_table(steps: Sequence[StepFinished]) -> Markup:
     """Return the totals for each tool, with the one that took longest first."""
     groups = defaultdict(list)
     for step in steps:
@@ -119,7 +101,7 @@ def _tool_table(steps: Sequence[StepFinished]) -> _Markup:
     return _table(("tool", "ran", "cached", "time", "largest"), rows)
 
 
-def _summary(report: Mapping[str, Any], steps: Sequence[StepFinished]) -> _Markup:
+def _summary(report: Mapping[str, Any], steps: Sequence[StepFinished]) -> Markup:
     critical = set(report["critical_path"])
     narrowed = sum(source["narrowed"] for source in report["sources"])
     figures = {
@@ -130,8 +112,8 @@ def _summary(report: Mapping[str, Any], steps: Sequence[StepFinished]) -> _Marku
         "cache hits": f"{sum(step.cached for step in steps)} of {len(steps)}",
         "sources narrowed": f"{narrowed} of {len(report['sources'])}",
     }
-    return _joined(
-        _tag("div", _tag("dd", value), _tag("dt", label)) for label, value in figures.items()
+    return joined(
+        tag("div", tag("dd", value), tag("dt", label)) for label, value in figures.items()
     )
 
 
@@ -157,14 +139,14 @@ def render(report: Mapping[str, Any], steps: Sequence[StepFinished]) -> str:
     choices = ((each["topic"], each["value"], each["reason"]) for each in report["decisions"])
     parts = {
         "title": "The build failed" if report["error"] else "The build succeeded",
-        "error": _tag("pre", report["error"], class_="error") if report["error"] else "",
+        "error": tag("pre", report["error"], class_="error") if report["error"] else "",
         "summary": _summary(report, steps),
-        "timeline": _joined([memory, _time_axis(total_seconds), *ran]),
-        "hits": _tag("details", _tag("summary", f"{len(hits)} steps came from the cache"), *hits),
+        "timeline": joined([memory, _time_axis(total_seconds), *ran]),
+        "hits": tag("details", tag("summary", f"{len(hits)} steps came from the cache"), *hits),
         "tools": _tool_table(steps),
         "sources": _table(("source", "extension", "headers", "why"), sources),
         "choices": _table(("topic", "choice", "why"), choices),
-        "notes": _joined(_tag("p", note) for note in report["notes"]),
+        "notes": joined(tag("p", note) for note in report["notes"]),
     }
     page = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return page.substitute({name: _joined([part]) for name, part in parts.items()})
+    return page.substitute({name: joined([part]) for name, part in parts.items()})

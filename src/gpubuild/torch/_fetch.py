@@ -4,29 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from pathlib import Path
 
 from gpubuild.backends.cuda.fetch.request import fetch_what_is_missing, may_fetch
 from gpubuild.backends.cuda.toolkit import default_toolkit
 from gpubuild.environment import Environment, export
+from gpubuild.machine.cuda_code import has_cuda_code
 from gpubuild.machine.machine import Machine
 
 
 @functools.cache
 def project_has_cuda(folder: Path) -> bool:
     """Whether this is a project with CUDA code. Others ask for CUDA_HOME too, and never use it."""
-    script = folder / "setup.py"
-    if not script.is_file():
-        return False
-    if re.search(rb"CUDAExtension\s*\(", script.read_bytes()):
-        return True
-    for _, folders, files in os.walk(folder):
-        if any(name.endswith(".cu") for name in files):
-            return True
-        # An environment inside the project holds the CUDA sources of other packages.
-        folders[:] = [name for name in folders if name[0] != "." and name != "site-packages"]
-    return False
+    return (folder / "setup.py").is_file() and has_cuda_code(folder)
 
 
 def provide_toolkit(environment: Environment) -> None:

@@ -81,6 +81,15 @@ def _flat_layout(tree: Tree) -> dict[str, str]:
     return {"packages": "", "py_modules": ",".join(modules)}
 
 
+def extra_config(environment: Environment, build_folder: Path | None) -> configparser.ConfigParser:
+    """The user's settings in DIST_EXTRA_CONFIG, with another build folder if one is given."""
+    config = configparser.ConfigParser(interpolation=None)
+    config.read(environment.get("DIST_EXTRA_CONFIG") or (), "utf-8")
+    if build_folder:
+        config.read_dict({"build": {"build_base": str(build_folder).replace("%", "%%")}})
+    return config
+
+
 @dataclass(frozen=True)
 class Setuptools:
     """setuptools' PEP 517 hooks for one project. Those that make a file give its name.
@@ -121,11 +130,9 @@ class Setuptools:
     def _hooks(self, fresh_build_folder: bool = False) -> Iterator[BuildBackendHookCaller]:
         _check_packable(self.tree)
         with tempfile.TemporaryDirectory(prefix="gpubuild-") as scratch:
-            config = configparser.ConfigParser(interpolation=None)
-            config.read(self.environment.get("DIST_EXTRA_CONFIG") or (), "utf-8")
+            build_folder = Path(scratch, "build") if fresh_build_folder else None
+            config = extra_config(self.environment, build_folder)
             config.read_dict({"options": _flat_layout(self.tree)})
-            if fresh_build_folder:
-                config.read_dict({"build": {"build_base": f"{scratch}/build".replace("%", "%%")}})
             with open(path := f"{scratch}/defaults.cfg", "w", encoding="utf-8") as file:
                 config.write(file)
             runner = functools.partial(self._run, {"DIST_EXTRA_CONFIG": path})

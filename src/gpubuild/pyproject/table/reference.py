@@ -51,6 +51,8 @@ _SECTIONS = (
     ("`[[tool.gpubuild.extensions.when]]`", schema.WhenTable, schema.WhenTable.__base__),
     ("Source tables", schema.SourceTable, None),
     ("`[[tool.gpubuild.kernels]]`", schema.KernelTable, None),
+    ("`[tool.gpubuild.matrix]`", schema.MatrixTable, None),
+    ("Exclusions", schema.ExclusionTable, None),
 )
 _NAMES = {
     types.BoolType: "boolean",

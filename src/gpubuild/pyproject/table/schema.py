@@ -25,6 +25,14 @@ ModuleName = Annotated[
 ]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$", examples=["MYPKG_CUDA"])]
 Release = Annotated[str, Meta(pattern=r"^[0-9]+\.[0-9]+$", examples=["3.10", "2.10"])]
+_NUMBER = "(0|[1-9][0-9]{0,2})"
+TorchRelease = Annotated[
+    str, Meta(pattern=rf"^{_NUMBER}(\.{_NUMBER}){{1,2}}$", examples=["2.10", "2.9.1"])
+]
+CudaRelease = Annotated[
+    str, Meta(pattern=r"^([1-9][0-9]\.[0-9]|cpu)$", examples=["12.8", "13.0", "cpu"])
+]
+PythonRelease = Annotated[str, Meta(pattern=rf"^3\.{_NUMBER}t?$", examples=["3.10", "3.14t"])]
 Package = Annotated[
     str, Meta(pattern=r"^[A-Za-z0-9_][\w.-]*(/[^/].*)?$", examples=["numpy", "mypkg/csrc"])
 ]
@@ -159,6 +167,41 @@ class KernelTable(_with_settings("kernel")):  # type: ignore[misc]
     ] = False
 
 
+class ExclusionTable(_Table, frozen=True, kw_only=True):
+    """An item of the matrix's `exclude`. It leaves out each combination that has all its keys."""
+
+    torch: Annotated[TorchRelease | None, _doc("An item of `torch`.")] = None
+    cuda: Annotated[CudaRelease | None, _doc("An item of `cuda`.")] = None
+    python: Annotated[PythonRelease | None, _doc("An item of `python`.")] = None
+
+
+class MatrixTable(_Table, frozen=True, kw_only=True):
+    """What [`gpubuild wheels`](wheels.md) builds for. A setup.py project may have this alone."""
+
+    torch: Annotated[tuple[TorchRelease, ...], _doc("Releases of torch.")] = ()
+    cuda: Annotated[
+        tuple[CudaRelease, ...],
+        _doc("Releases of CUDA, or `cpu`. By default, that of each torch's default wheel."),
+    ] = ()
+    python: Annotated[
+        tuple[PythonRelease, ...], _doc("Releases of Python. By default, the one that runs.")
+    ] = ()
+    exclude: Annotated[tuple[ExclusionTable, ...], _doc("Combinations to leave out.")] = ()
+    requires: Annotated[
+        Words, _doc("Packages that the build needs, and `[build-system]` does not list.")
+    ] = ()
+    imports: Annotated[
+        tuple[ModuleName, ...],
+        _doc("What to import from each wheel besides its binaries. By default, its packages."),
+    ] = ()
+    external_libraries: Annotated[
+        Words, _doc("Globs of more shared libraries that a wheel uses and must not hold.")
+    ] = ()
+    torch_index: Annotated[
+        Word, _doc("Where torch comes from if `cuda` is given. It has folders such as `cu128`.")
+    ] = "https://download.pytorch.org/whl"
+
+
 class Table(_Table, frozen=True, kw_only=True):
     """How gpubuild builds this project. Paths start at the folder of pyproject.toml."""
 
@@ -174,3 +217,4 @@ class Table(_Table, frozen=True, kw_only=True):
     rebuild_on_import: Annotated[
         bool, _doc("Importing a module that was built in place builds it again after an edit.")
     ] = False
+    matrix: Annotated[MatrixTable | None, _doc("The wheels that `gpubuild wheels` builds.")] = None

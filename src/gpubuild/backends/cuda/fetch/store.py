@@ -27,7 +27,7 @@ _LOCK = ".gpubuild-lock"
 _SCRATCH = ".gpubuild-partial-"
 
 
-def _acquire(lock: IO[str], announce: Announce) -> bool:
+def acquire(lock: IO[str], announce: Announce) -> bool:
     """Wait for the lock. False on a file system that has none, where the rename has to do."""
     import fcntl  # Windows has none, and imports this module
 
@@ -47,7 +47,7 @@ def _exclusive_scratch(root: Path, announce: Announce) -> Iterator[Path]:
     try:
         root.mkdir(parents=True, exist_ok=True)
         with open(root / _LOCK, "a") as lock:
-            if _acquire(lock, announce):
+            if acquire(lock, announce):
                 # A kill left these. The name is new each time, as a download may outlive one.
                 for left in root.glob(f"{_SCRATCH}*"):
                     shutil.rmtree(left, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""`gpubuild wheels`: gives each cell of a matrix its tools, builds its wheel and tries it."""

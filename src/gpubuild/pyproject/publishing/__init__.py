@@ -1,0 +1,1 @@
+"""What turns built wheels into a release: the matrix, names, tags, an index and a workflow."""

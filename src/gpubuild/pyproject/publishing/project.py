@@ -1,0 +1,123 @@
+"""A project that `gpubuild wheels` builds, whether a table or a script describes it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from gpubuild.errors import UsageError
+from gpubuild.machine.cuda_code import has_cuda_code
+from gpubuild.pyproject.table.read import lookup, read_pyproject, read_table
+from gpubuild.pyproject.table.schema import MatrixTable, Table
+from gpubuild.pyproject.table.source_tree import Tree
+from gpubuild.pyproject.table.validate import Checker, closest
+
+# The flag that replaces each key of the matrix.
+FLAGS = {
+    "torch": "--torch",
+    "cuda": "--cuda",
+    "python": "--python",
+    "requires": "--requires",
+    "imports": "--import",
+    "external_libraries": "--external-library",
+    "torch_index": "--torch-index",
+}
+_LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
+_IMPORTS_TORCH = re.compile(rb"^(?:import|from) +torch\b", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Publication:
+    """A project's tree, with its matrix as the flags left it. A script's table is empty."""
+
+    tree: Tree
+    matrix: MatrixTable
+
+    @property
+    def has_table(self) -> bool:
+        return bool(self.tree.table.extensions or self.tree.table.kernels)
+
+    @property
+    def needs_torch(self) -> bool:
+        """Whether it is certain that the build cannot do without torch."""
+        extensions, script = self.tree.table.extensions, self.tree.root / "setup.py"
+        return (
+            any(each.binding == "torch" and each.mode == "required" for each in extensions)
+            or self.tree.requirement("build-system.requires", "torch") is not None
+            or (script.is_file() and bool(_IMPORTS_TORCH.search(script.read_bytes())))
+        )
+
+    @cached_property
+    def has_cuda(self) -> bool:
+        if not self.has_table:
+            return has_cuda_code(self.tree.root)
+        table = self.tree.table
+        added = any(when.cuda for each in table.extensions for when in each.when)
+        return bool(table.kernels) or added or any(each.cuda for each in table.extensions)
+
+    @property
+    def backend(self) -> tuple[str, list[str] | None]:
+        """The module that has the build hooks, and the folders of the project that hold it."""
+        name = lookup(self.tree.document, "build-system.build-backend") or _LEGACY_BACKEND
+        # As under `build --wheel`. setuptools alone would leave the table's extensions out.
+        if self.has_table and str(name).startswith("setuptools."):
+            return "gpubuild.buildapi", None
+        return str(name), lookup(self.tree.document, "build-system.backend-path")
+
+    @cached_property
+    def build_requirements(self) -> list[str]:
+        """What a cell installs for the build. It has its own torch, and is lent this gpubuild."""
+        listed = lookup(self.tree.document, "build-system.requires")
+        texts = [*(listed if isinstance(listed, list) else ["wheel"]), *self.matrix.requires]
+        wanted = list(map(_requirement, texts))
+        others = [r for r in wanted if canonicalize_name(r.name) not in ("torch", "gpubuild")]
+        for_us = ["setuptools>=70.1", "msgspec>=0.18"] if self.has_table else ["setuptools"]
+        return [*for_us, *map(str, others)]
+
+
+def _requirement(text: object) -> Requirement:
+    try:
+        return Requirement(str(text))
+    except InvalidRequirement as error:
+        raise UsageError(f"{text!r} is not a requirement for the build: {error}") from None
+
+
+def _read_tree(root: Path) -> Tree:
+    if not (root / "pyproject.toml").exists():
+        if (root / "setup.py").is_file():
+            return Tree(root, {}, Table())
+        cause = f"{root} has neither a pyproject.toml nor a setup.py"
+        raise UsageError(cause, "name the project's folder")
+    document = read_pyproject(root)
+    # `read_table` names the mistake in a header that is only nearly ours.
+    tables = (value for value in document.values() if isinstance(value, dict))
+    has_ours = any((closest("gpubuild", keys) or "").lower().startswith("gpu") for keys in tables)
+    return Tree(root, document, read_table(root) if has_ours else Table())
+
+
+def _checked(key: str, value: object) -> Any:
+    """A flag's value, held to the rules of its key."""
+    info = msgspec.inspect.type_info(MatrixTable)
+    assert isinstance(info, msgspec.inspect.StructType)
+    expected = next(field.type for field in info.fields if field.name == key)
+    checker = Checker()
+    checker.check(list(value) if isinstance(value, tuple) else value, expected, FLAGS[key])
+    for problem in checker.problems:
+        text = problem.text.replace("a string such as", "one such as").replace(", in quotes", "")
+        raise UsageError(f"{FLAGS[key]}: {text}")
+    return value
+
+
+def read_publication(folder: Path, flags: Mapping[str, object]) -> Publication:
+    """`flags` has the keys of `FLAGS`. One that is not empty replaces the table's value."""
+    tree = _read_tree(folder.resolve())
+    given = {key: _checked(key, value) for key, value in flags.items() if value}
+    return Publication(tree, msgspec.structs.replace(tree.table.matrix or MatrixTable(), **given))

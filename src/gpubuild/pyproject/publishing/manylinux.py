@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import platform
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from gpubuild.environment import Environment
 from gpubuild.machine.torch import Torch
 from gpubuild.pyproject.publishing.contents import Binary, binaries_of
 from gpubuild.pyproject.publishing.tools import Tools, run_tool
-from gpubuild.pyproject.shipping.archives import Member, read_wheel
+from gpubuild.pyproject.shipping.archives import Member, read_wheel, retag
 
 # The glibc of torch's own wheels. A newer tag shuts out systems on which torch runs.
 TORCHS_GLIBC = (2, 28)
@@ -76,16 +77,23 @@ def repaired(
     wheel: Path, excluded: Sequence[str], scratch: Path, tools: Tools, environment: Environment
 ) -> tuple[str, dict[str, Member]]:
     """The name and the members of the wheel that auditwheel makes of `wheel`."""
-    folder = scratch / "repaired"
+    # auditwheel keeps a manylinux tag that a script claims, and needs one to know the libc of a
+    # binary that calls none. So it is given a tag that says no more than that.
+    unknown, folder = f"manylinux_2_999_{platform.machine()}", scratch / "repaired"
+    *start, python, abi, _ = wheel.name.split("-")
+    given = scratch / "-".join([*start, python, abi, f"{unknown}.whl"])
+    given.symlink_to(wheel)
     argv = [sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", str(folder)]
     # A manylinux image names its own tag in a variable. The wheel is packed once more afterwards.
     argv += ["--plat=auto", "--zip-compression-level=0", *(f"--exclude={x}" for x in excluded)]
     path = os.pathsep.join([os.path.dirname(tools.patchelf), *environment.exec_path])
     run_tool(
-        [*argv, wheel],
+        [*argv, given],
         environment.with_variables({"PATH": path}),
         "auditwheel found no manylinux tag for the wheel",
         "if another package supplies a library that is missing, name it with --external-library",
     )
     (made,) = folder.iterdir()
-    return made.name, _without_absolute_rpaths(read_wheel(made), scratch, tools, environment)
+    earned = [name for name in made.stem.rpartition("-")[2].split(".") if name != unknown]
+    members = _without_absolute_rpaths(read_wheel(made), scratch, tools, environment)
+    return retag(made.name, members, f"{python}-{abi}-{'.'.join(earned)}"), members

@@ -14,6 +14,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.tags import Tag, parse_tag
+
 from gpubuild.engine.place import place
 from gpubuild.environment import Environment
 from gpubuild.errors import UsageError
@@ -58,6 +60,16 @@ def read_wheel(path: Path) -> dict[str, Member]:
 def dist_info(members: Mapping[str, Member]) -> str:
     folders = (name.partition("/")[0] for name in members)
     return next(folder for folder in folders if folder.endswith(".dist-info"))
+
+
+def retag(name: str, members: dict[str, Member], tag: Tag | str) -> str:
+    """Put `tag`, which may stand for several, into the wheel's metadata. Give its new name."""
+    path = f"{dist_info(members)}/WHEEL"
+    lines = members[path].data.decode().splitlines()
+    kept = [line for line in lines if line and not line.startswith(("Tag:", "Root-Is-Purelib:"))]
+    tags = sorted(f"Tag: {each}" for each in parse_tag(str(tag)))
+    members[path] = Member("\n".join([*kept, "Root-Is-Purelib: false", *tags, ""]).encode())
+    return f"{name.rsplit('-', 3)[0]}-{tag}.whl"
 
 
 def _record(members: Mapping[str, Member], own_name: str) -> Member:

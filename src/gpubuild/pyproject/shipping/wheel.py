@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from gpubuild.backends.targets import Origin
@@ -23,15 +22,6 @@ from gpubuild.pyproject.shipping.setuptools_hooks import Setuptools
 from gpubuild.pyproject.shipping.tags import wheel_tag, with_macos_floor
 from gpubuild.pyproject.table.source_tree import Tree
 from gpubuild.pyproject.table.switches import ConfigSettings, Switches
-
-
-def _retag(name: str, members: dict[str, Member], tag: Tag) -> str:
-    """Put `tag` into the wheel's metadata, and give the wheel's new name."""
-    path = f"{archives.dist_info(members)}/WHEEL"
-    lines = members[path].data.decode().splitlines()
-    kept = [line for line in lines if line and not line.startswith(("Tag:", "Root-Is-Purelib:"))]
-    members[path] = Member("\n".join([*kept, "Root-Is-Purelib: false", f"Tag: {tag}", ""]).encode())
-    return f"{name.rsplit('-', 3)[0]}-{tag}.whl"
 
 
 def _python_files(tree: Tree, hook: Callable[[Path], str]) -> tuple[str, dict[str, Member]]:
@@ -74,9 +64,9 @@ def build_wheel(
     *_, tags = parse_wheel_filename(name)
     tag = min(tags, key=str)
     if job.module_plans and tag.platform == "any":
-        name = _retag(name, members, wheel_tag(job.module_plans, session.machine.python))
+        name = archives.retag(name, members, wheel_tag(job.module_plans, session.machine.python))
     elif (raised := with_macos_floor(tag, job.module_plans)) != tag:
-        name = _retag(name, members, raised)
+        name = archives.retag(name, members, raised)
     archives.write_wheel(folder / name, members, second)
     return folder / name
 

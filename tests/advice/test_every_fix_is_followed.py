@@ -39,6 +39,7 @@ _NAMES_SOMETHING = re.compile(
       (?<![\w}-]) --?[A-Za-z]                                     # --arch, -fPIC
     | \b(?: pip|conda|apt|brew )\ install | \bgit\ \w | \bsetvars\.sh | nvidia-smi
     | \bgpubuild\ (?: arch|build|cache|compile|doctor|inspect|install|migrate|new|run|toolkit )\b
+    | \bgpubuild\ (?: generate-ci|index|wheels )\b
     | (?<![\w(]) (?: [A-Z]+_[A-Z] | CXX | CUDAHOSTCXX ) | \bTMPDIR\b | \b(?:un)?set\ \{  # variables
     | \w\ =\ \S | \[tool\. | \[build-system\] | remove\ abi3      # keys
     | `.+`                                                        # anything else to type

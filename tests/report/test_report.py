@@ -1,10 +1,9 @@
 """`--report`, as JSON and as a page."""
 
 import html.parser
-import os
-import shutil
 
 import pytest
+from browser import in_browser
 
 from gpubuild.events import Planned, StepFinished, ignore
 from gpubuild.report.journal import Journal
@@ -84,12 +83,7 @@ def test_paths_and_compiler_output_stay_text(failed_page):
 
 @pytest.mark.servers
 def test_in_a_real_browser(work, failed_page):
-    browser = next(filter(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    flags += [f"--user-data-dir={work.root}/profile", "--enable-logging=stderr", "--dump-dom"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    done = work.run(browser, *flags, failed_page.as_uri())
+    done = in_browser(work, failed_page.as_uri())
     page = Page(done.stdout)
     page.assert_inert()
     assert "The build failed" in page.text and f"#error </pre>{MARKUP}" in page.text

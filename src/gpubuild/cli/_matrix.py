@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from gpubuild.cli._shared import Command
+from gpubuild.errors import UsageError
 from gpubuild.pyproject.publishing.project import FLAGS
 
 _RELEASE_LISTS = ("torch", "cuda", "python")
@@ -30,7 +31,9 @@ def matrix_options(function: Command) -> Command:
     def command(**arguments: Any) -> None:
         matrix = {key: arguments.pop(key) for key in FLAGS}
         for key in _RELEASE_LISTS:
-            matrix[key] = tuple(re.findall(r"[^\s,;]+", " ".join(matrix[key])))
+            typed, matrix[key] = matrix[key], tuple(re.findall(r"[^\s,;]+", " ".join(matrix[key])))
+            if typed and not matrix[key]:  # as from a shell variable that is not set
+                raise UsageError(f"{FLAGS[key]}: the list is empty")
         function(matrix=matrix, **arguments)
 
     decorated: Command = command

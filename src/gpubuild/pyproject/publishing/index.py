@@ -84,9 +84,18 @@ def _write(site: Path, wheels: Mapping[str, ListedWheel], pages: Mapping[str, st
         place(wheel.metadata, site / FILES / f"{name}.metadata", executable=False)
     for path, text in pages.items():
         place(text.encode(errors="replace"), site / path, executable=False)
-    for page in list(site.glob("simple/**/index.html")):
+
+
+def _remove_leftovers(site: Path, pages: Mapping[str, str]) -> None:
+    """Delete what was written for the wheels that somebody has since taken out of the site."""
+    for metadata in site.glob(f"{FILES}/*.whl.metadata"):
+        if not metadata.with_suffix("").exists():
+            metadata.unlink()
+    for page in [*site.glob("simple/*/*/index.html"), *site.glob("simple/*/index.html")]:
         if page.relative_to(site).as_posix() not in pages and _is_ours(page):
             page.unlink()
+            if not any(page.parent.iterdir()):
+                page.parent.rmdir()
 
 
 def write_index(folder: Path, site: Path, url: str | None, listener: Listener) -> int:
@@ -104,6 +113,7 @@ def write_index(folder: Path, site: Path, url: str | None, listener: Listener) -
             cause = f"{site / path} was not written by gpubuild, and would be replaced"
             raise UsageError(cause, "name a folder of its own for the index")
     _write(site, wheels, pages)
+    _remove_leftovers(site, pages)
     for name, wheel in added.items():
         if name in earlier and earlier[name].sha256 != wheel.sha256:
             text = f"{name} replaced another file of that name, so a lock file with its hash fails"

@@ -91,7 +91,7 @@ def repaired(
         [*argv, given],
         environment.with_variables({"PATH": path}),
         "auditwheel found no manylinux tag for the wheel",
-        "if another package supplies a library that is missing, name it with --external-library",
+        fix="if another package supplies a missing library, name it with --external-library",
     )
     (made,) = folder.iterdir()
     earned = [name for name in made.stem.rpartition("-")[2].split(".") if name != unknown]

@@ -34,16 +34,21 @@ _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 _IMPORTS_TORCH = re.compile(rb"^(?:import|from) +torch\b", re.MULTILINE)
 
 
+def _has_outputs(table: Table) -> bool:
+    return bool(table.extensions or table.kernels)
+
+
 @dataclass(frozen=True)
 class Publication:
     """A project's tree, with its matrix as the flags left it. A script's table is empty."""
 
     tree: Tree
     matrix: MatrixTable
+    build_requirements: tuple[str, ...]
 
     @property
     def has_table(self) -> bool:
-        return bool(self.tree.table.extensions or self.tree.table.kernels)
+        return _has_outputs(self.tree.table)
 
     @property
     def needs_torch(self) -> bool:
@@ -72,22 +77,22 @@ class Publication:
             return "gpubuild.buildapi", None
         return str(name), lookup(self.tree.document, "build-system.backend-path")
 
-    @cached_property
-    def build_requirements(self) -> list[str]:
-        """What a cell installs for the build. It has its own torch, and is lent this gpubuild."""
-        listed = lookup(self.tree.document, "build-system.requires")
-        texts = [*(listed if isinstance(listed, list) else ["wheel"]), *self.matrix.requires]
-        wanted = list(map(_requirement, texts))
-        others = [r for r in wanted if canonicalize_name(r.name) not in ("torch", "gpubuild")]
-        for_us = ["setuptools>=70.1", "msgspec>=0.18"] if self.has_table else ["setuptools"]
-        return [*for_us, *map(str, others)]
-
 
 def _requirement(text: object) -> Requirement:
     try:
         return Requirement(str(text))
     except InvalidRequirement as error:
         raise UsageError(f"{text!r} is not a requirement for the build: {error}") from None
+
+
+def _build_requirements(tree: Tree, matrix: MatrixTable) -> tuple[str, ...]:
+    """What a cell installs for the build. It has its own torch, and is lent this gpubuild."""
+    listed = lookup(tree.document, "build-system.requires")
+    texts = [*(listed if isinstance(listed, list) else ["wheel"]), *matrix.requires]
+    wanted = map(_requirement, texts)
+    others = [r for r in wanted if canonicalize_name(r.name) not in ("torch", "gpubuild")]
+    for_table = ["setuptools>=70.1", "msgspec>=0.18"] if _has_outputs(tree.table) else []
+    return "setuptools", *for_table, *map(str, others)
 
 
 def _read_tree(root: Path) -> Tree:
@@ -116,8 +121,20 @@ def _checked(key: str, value: object) -> Any:
     return value
 
 
+def _check_exclusions(matrix: MatrixTable) -> None:
+    """A mistyped release would exclude nothing. A list that only a flag gives is not checked."""
+    for exclusion in matrix.exclude:
+        for key, release in msgspec.structs.asdict(exclusion).items():
+            if release and (listed := getattr(matrix, key)) and release not in listed:
+                cause = f"`exclude` names {key} {release}, which the matrix lacks"
+                raise UsageError(cause, f"choose from {', '.join(listed)}")
+
+
 def read_publication(folder: Path, flags: Mapping[str, object]) -> Publication:
     """`flags` has the keys of `FLAGS`. One that is not empty replaces the table's value."""
     tree = _read_tree(folder.resolve())
     given = {key: _checked(key, value) for key, value in flags.items() if value}
-    return Publication(tree, msgspec.structs.replace(tree.table.matrix or MatrixTable(), **given))
+    matrix = tree.table.matrix or MatrixTable()
+    _check_exclusions(matrix)
+    matrix = msgspec.structs.replace(matrix, **given)
+    return Publication(tree, matrix, _build_requirements(tree, matrix))

@@ -167,6 +167,18 @@ def test_a_wheel_that_cannot_be_imported_does_not_count(work, init, said):
 
 
 @pytest.mark.slow
+@pytest.mark.follows("pass --import-binaries-only")
+def test_a_package_that_needs_a_gpu_has_only_its_binaries_loaded(work):
+    project(work).write("pk/__init__.py", "raise RuntimeError('no GPU')")
+    assert "pass --import-binaries-only" in wheels(work, status=1).stderr
+    wheels(work, "--import-binaries-only")
+    assert versions(work) == ["1.0"]
+    work.write("csrc/module.c", MODULE.replace("return module;", "return NULL;"))
+    wheels(work, "--import-binaries-only", "-o", "broken", status=1)
+    assert not built(work, "broken")
+
+
+@pytest.mark.slow
 def test_the_summary_has_the_compilers_error(work):
     project(work).write("csrc/module.c", "#error not today")
     summary = wheels(work, status=1).stderr.partition("gpubuild: summary")[2]

@@ -12,6 +12,7 @@ import time
 import pytest
 from install_support import without_indexes
 from projects import PROJECTS
+from table_support import HEAD
 from wheels_support import built, serving
 
 from support import REPOSITORY, ran
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.torches
 
 CUDA_OF_TORCH = {"2.6": "12.4", "2.9": "12.8", "2.14": "13.0"}
 PYTHONS = ("3.11", "3.12")
+KEPT = {"GPUBUILD_TOOLKIT_DIR": REPOSITORY / ".toolchains/wheels"}
 USE = """\
 import importlib.metadata, importlib.util, shutil
 import torch, torchsort, torchsort.isotonic_cuda, ocr_ops
@@ -34,7 +36,7 @@ print(*map(importlib.metadata.version, ["torchsort", "ocr-ops"]))
 
 def build_twice(work, folder):
     flags = [f"--torch={','.join(CUDA_OF_TORCH)}", f"--python={','.join(PYTHONS)}", "--arch=8.0"]
-    env = {"GPUBUILD_TOOLKIT_DIR": REPOSITORY / ".toolchains/wheels", "GPUBUILD_REPORT": "r.json"}
+    env = {**KEPT, "GPUBUILD_REPORT": "r.json"}
 
     def steps(torch, python, *tools):
         return ran(json.loads((work.root / f"r-torch{torch}-py{python}.json").read_text()), *tools)
@@ -80,3 +82,42 @@ def test_six_wheels_of_each_are_built_once_and_installed_by_pip_and_uv(work, mon
                 assert used.stdout.split() == [f"0.1.10{label}", f"0.1.0{label}"]
                 work.run(uv, "pip", "uninstall", "--python", venv, "torchsort", "ocr-ops")
             shutil.rmtree(venv)
+
+
+STABLE_TABLE = """\
+binding = "torch"
+sources = "op.cpp"
+abi3 = "3.10"
+torch-stable-abi = "2.9"
+
+[tool.gpubuild.matrix]
+torch = ["2.9", "2.14"]
+python = ["3.11", "3.12"]
+"""
+STABLE_OPERATOR = """\
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/tensor.h>
+
+void count(StableIValue* stack, uint64_t, uint64_t) {
+    stack[0] = from(to<torch::stable::Tensor>(stack[0]).numel());
+}
+STABLE_TORCH_LIBRARY(pk, m) { m.def("count(Tensor x) -> int"); }
+STABLE_TORCH_LIBRARY_IMPL(pk, CPU, m) { m.impl("count", &count); }
+"""
+
+
+def test_one_wheel_for_the_stable_abis_runs_with_each_torch_and_python(work):
+    work.write("pyproject.toml", HEAD + STABLE_TABLE)
+    check = "import torch\nfrom . import _C\nassert torch.ops.pk.count(torch.ones(2, 3)) == 6"
+    work.write("pk/__init__.py", check)
+    work.write("op.cpp", STABLE_OPERATOR)
+    # The two releases differ in their CUDA, so only a wheel without it serves both.
+    done = work.gpubuild("wheels", "--backend=cpu", env=KEPT)
+    (wheel,) = built(work)
+    assert wheel.name.startswith("pk-1.0+cpu.torch.2.9.stable-cp310-abi3-manylinux")
+    assert done.stderr.count("built in torch2.9-py3.11") == 3
+
+    unstable = "#include <ATen/Parallel.h>\nint threads() { return at::get_num_threads(); }\n"
+    work.write("op.cpp", STABLE_OPERATOR + unstable)
+    done = work.gpubuild("wheels", "--only=torch2.9", env=KEPT, status=1)
+    assert "uses what is not part of it:\n        at::get_num_threads()" in done.stderr

@@ -43,7 +43,8 @@ def test_gpubuild_comes_from_where_a_runner_can_reach_it(work):
 
     project(work, MATRIX)
     assert requirement() == (f"{REPOSITORY}[wheels]", True)
-    assert requirement("--gpubuild", URL) == (f"gpubuild[wheels] @ {URL}", False)
+    for typed in (URL, URL.removeprefix("git+"), f"gpubuild @ {URL}"):
+        assert requirement("--gpubuild", typed) == (f"gpubuild[wheels] @ {URL}", False)
     inside = work.write("tools/gpubuild/pyproject.toml", "").parent
     assert requirement("--gpubuild", str(inside)) == ("./tools/gpubuild[wheels]", False)
     work.write(
@@ -53,11 +54,12 @@ def test_gpubuild_comes_from_where_a_runner_can_reach_it(work):
 
 
 def test_flags_and_names_reach_the_command_as_text(in_odd_folder):
-    workflow = generate(in_odd_folder, "--arch=8.0;9.0", "--python=3.12").stdout
+    flags = ["--python=3.12", "--import-binaries-only", "--arch=8.0;9.0"]
+    workflow = generate(in_odd_folder, *flags).stdout
     command = script(workflow, "build", "Build the wheels")
     assert command.count("${{ '${{' }}") == 1
     assert shlex.split(command.replace("${{ '${{' }}", "${{")) == [
-        *("gpubuild", "wheels", f"./{ODD_NAME}", "--python=3.12", "--arch=8.0;9.0"),
+        *("gpubuild", "wheels", f"./{ODD_NAME}", *flags),
         *("--only", "$GROUP", "-o", "wheelhouse"),
     ]
     assert "line break" in generate(in_odd_folder, "--external-library=a\nb", status=2).output

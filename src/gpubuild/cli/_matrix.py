@@ -13,14 +13,15 @@ from gpubuild.errors import UsageError
 from gpubuild.pyproject.publishing.project import FLAGS
 
 _RELEASE_LISTS = ("torch", "cuda", "python")
-_HELP = {
-    "torch": ("LIST", "Releases of torch, such as 2.9,2.14."),
-    "cuda": ("LIST", "Releases of CUDA, or cpu. Default: that of each torch's default wheel."),
-    "python": ("LIST", "Releases of Python, such as 3.11,3.12."),
-    "requires": ("PACKAGE", "A package that the build needs and does not declare."),
-    "imports": ("MODULE", "Import this from each wheel, in the place of its packages."),
-    "external_libraries": ("GLOB", "A shared library that a wheel uses and must not hold."),
-    "torch_index": ("URL", "Where torch comes from if --cuda is given. Default: PyTorch's."),
+_LIST = {"multiple": True, "metavar": "LIST"}
+_OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
+    "torch": (_LIST, "Releases of torch, such as 2.9,2.14."),
+    "cuda": (_LIST, "Releases of CUDA, or cpu. Default: that of each torch's default wheel."),
+    "python": (_LIST, "Releases of Python, such as 3.11,3.12."),
+    "requires": (_LIST | {"metavar": "PACKAGE"}, "A package that the build needs, undeclared."),
+    "import_binaries_only": ({"is_flag": True}, "Try a wheel without importing its packages."),
+    "external_libraries": (_LIST | {"metavar": "GLOB"}, "A library that a wheel must not hold."),
+    "torch_index": ({"metavar": "URL"}, "Where torch comes from with --cuda. Default: PyTorch's."),
 }
 
 
@@ -37,8 +38,6 @@ def matrix_options(function: Command) -> Command:
         function(matrix=matrix, **arguments)
 
     decorated: Command = command
-    for key, (metavar, help) in reversed(_HELP.items()):
-        is_list = key != "torch_index"
-        option = click.option(FLAGS[key], key, multiple=is_list, metavar=metavar, help=help)
-        decorated = option(decorated)
+    for key, (form, help) in reversed(_OPTIONS.items()):
+        decorated = click.option(FLAGS[key], key, help=help, **form)(decorated)
     return decorated

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,13 @@ from gpubuild.pyproject.publishing.project import FLAGS, read_publication
 from gpubuild.pyproject.publishing.workflow import github_workflow, gpubuild_for_runner
 from gpubuild.pyproject.table.switches import Switches
 from gpubuild.report.console import say
+
+
+def _words(flag: str, value: bool | str | Sequence[str] | None) -> list[str]:
+    """What was typed for one option."""
+    if value is True:
+        return [flag]
+    return [f"{flag}={item}" for item in ([value] if isinstance(value, str) else value or ())]
 
 
 @click.command()
@@ -50,11 +58,7 @@ def command(
         parse_archs(arch, "--arch")
     given = {FLAGS[key]: value for key, value in matrix.items()}
     given |= {"--arch": arch, "--enable": enable, "--disable": disable}
-    flags = [
-        f"{flag}={item}"
-        for flag, value in given.items()
-        for item in ([value] if isinstance(value, str) else value or ())
-    ]
+    flags = [word for flag, value in given.items() for word in _words(flag, value)]
     requirement, is_reachable = gpubuild_for_runner(publication.tree, source)
     click.echo(github_workflow(publication.tree, requirement, flags), nl=False)
     if not is_reachable:

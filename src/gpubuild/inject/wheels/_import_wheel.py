@@ -36,7 +36,8 @@ def _failure_of(load: Callable[[], object]) -> str | None:
 def _load_alone(path: str, module: str | None) -> None:
     """Load a binary without its package, which may load another that it cannot be beside."""
     if module and (spec := importlib.util.spec_from_file_location(module, path)) and spec.loader:
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        sys.modules[module] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[module])
     else:
         ctypes.CDLL(path)
 
@@ -60,7 +61,7 @@ def main() -> None:
         importlib.import_module("torch")
     for stub in job["stubs"]:
         ctypes.CDLL(stub)
-    for name in job["imports"]:
+    for name in job["packages"]:
         _require(name, partial(importlib.import_module, name), None)
     for path, package, module in job["binaries"]:
         usual = partial(_load_after_package, path, package, module)

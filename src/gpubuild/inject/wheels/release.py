@@ -118,8 +118,7 @@ class Release:
                 return
             placed = self.output / wheel.path.name
             try:
-                kept.install(wheel.path)
-                try_wheel(wheel.path, kept, matrix.imports, scratch)
+                try_wheel(wheel.path, kept, matrix.import_binaries_only, scratch)
             except GpubuildError:
                 wheel.failed_in = combination
                 if wheel.is_placed:

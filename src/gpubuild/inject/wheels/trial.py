@@ -14,6 +14,7 @@ from gpubuild.environment import Environment
 from gpubuild.inject.fetching import announce
 from gpubuild.inject.wheels.environments import KeptEnvironment
 from gpubuild.machine.compiler import default_cxx
+from gpubuild.pyproject.guard import binary_name
 from gpubuild.pyproject.publishing.contents import Binary, binaries_of
 from gpubuild.pyproject.publishing.manylinux import DRIVER_LIBRARIES, cuda_libraries
 from gpubuild.pyproject.publishing.tools import run_tool
@@ -69,29 +70,34 @@ def _warn_of_system_libraries(binaries: Sequence[Binary], site: Path) -> None:
             )
 
 
-def try_wheel(wheel: Path, kept: KeptEnvironment, imports: Sequence[str], scratch: Path) -> None:
-    """Raise unless the wheel's binaries load, and its packages or else `imports` are imported."""
-    members = read_wheel(wheel)
-    binaries, site = binaries_of(members), Path(kept.python.site_packages)
-    paths = list(filter(None, map(_installed_path, members)))
-    guarded, unguarded = [], []
+def _loads(
+    binaries: Sequence[Binary], paths: Sequence[PurePosixPath], site: Path
+) -> Iterator[tuple[str, str, str | None]]:
+    """For each binary the file to load, its package, and its name if it is a Python module."""
     for binary in binaries:
         path = _installed_path(binary.path)
         if path is None or path.parts[0].endswith(".libs"):
             continue  # auditwheel put it there, and it loads with the binary that needs it
         package, stem = _dotted(path.parent), path.name.partition(".")[0]
-        module = f"{package}.{stem}".removeprefix(".")
-        if path.name.startswith(f"{stem}.bin.") and path.with_name(f"{stem}.py") in paths:
-            guarded.append(module)
-        else:
-            is_module = f"PyInit_{stem}".encode() in binary.symbols.defined
-            unguarded.append([str(site / path), package, module if is_module else None])
+        guard = path.with_name(f"{stem}.py")
+        is_guarded = path.name.startswith(binary_name(stem, ".")) and guard in paths
+        is_module = is_guarded or f"PyInit_{stem}".encode() in binary.symbols.defined
+        module = f"{package}.{stem}".removeprefix(".") if is_module else None
+        yield str(site / (guard if is_guarded else path)), package, module
+
+
+def try_wheel(wheel: Path, kept: KeptEnvironment, binaries_only: bool, scratch: Path) -> None:
+    """Install the wheel, and raise unless its packages are imported and its binaries load."""
+    kept.install(wheel)
+    members = read_wheel(wheel)
+    binaries, site = binaries_of(members), Path(kept.python.site_packages)
+    paths = list(filter(None, map(_installed_path, members)))
     project, *_ = parse_wheel_filename(wheel.name)
     job = {
         "torch": any(binary.uses_torch for binary in binaries),
         "stubs": list(_driver_stubs(binaries, scratch, kept.activated)),
-        "imports": [*(imports or sorted(_packages(project, paths, binaries))), *guarded],
-        "binaries": unguarded,
+        "packages": [] if binaries_only else sorted(_packages(project, paths, binaries)),
+        "binaries": list(_loads(binaries, paths, site)),
     }
     # The user of the wheel has neither the project's folder nor this machine's library path.
     variables = kept.activated.with_variables({"LD_LIBRARY_PATH": None}).for_child()
@@ -100,5 +106,6 @@ def try_wheel(wheel: Path, kept: KeptEnvironment, imports: Sequence[str], scratc
         [kept.python.executable, "-I", script, json.dumps(job)],
         Environment(variables, scratch),
         f"{wheel.name} cannot be imported",
+        fix="declare each dependency; if the import needs a GPU, pass --import-binaries-only",
     )
     _warn_of_system_libraries(binaries, site)

@@ -26,7 +26,7 @@ FLAGS = {
     "cuda": "--cuda",
     "python": "--python",
     "requires": "--requires",
-    "imports": "--import",
+    "import_binaries_only": "--import-binaries-only",
     "external_libraries": "--external-library",
     "torch_index": "--torch-index",
 }
@@ -52,10 +52,10 @@ class Publication:
 
     @property
     def needs_torch(self) -> bool:
-        """Whether it is certain that the build cannot do without torch."""
+        """Whether the project plainly builds against torch."""
         extensions, script = self.tree.table.extensions, self.tree.root / "setup.py"
         return (
-            any(each.binding == "torch" and each.mode == "required" for each in extensions)
+            any(each.binding == "torch" for each in extensions)
             or self.tree.requirement("build-system.requires", "torch") is not None
             or (script.is_file() and bool(_IMPORTS_TORCH.search(script.read_bytes())))
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,10 +45,10 @@ def _source_of_gpubuild(tree: Tree) -> str:
 
 def gpubuild_for_runner(tree: Tree, given: str | None) -> tuple[str, bool]:
     """What pip installs on the runner, and whether a runner can reach it."""
-    source = given or _source_of_gpubuild(tree)
+    source = re.sub(r"^gpubuild(\[.*?\])? *@ *", "", given or _source_of_gpubuild(tree))
     if "://" in source and not source.startswith("file:"):
-        is_git = source.startswith("ssh:") or urlsplit(source).path.endswith(".git")
-        prefix = "git+" if is_git and not source.startswith("git+") else ""
+        is_archive = urlsplit(source).path.endswith((".whl", ".tar.gz", ".zip"))
+        prefix = "" if is_archive or source.startswith("git+") else "git+"
         return f"gpubuild[wheels] @ {prefix}{source}", True
     path = Path(url2pathname(urlsplit(source).path) if source.startswith("file:") else source)
     path, repository = path.resolve(), repository_of(tree.root)

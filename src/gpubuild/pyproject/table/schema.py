@@ -190,10 +190,9 @@ class MatrixTable(_Table, frozen=True, kw_only=True):
     requires: Annotated[
         Words, _doc("Packages that the build needs, and `[build-system]` does not list.")
     ] = ()
-    imports: Annotated[
-        tuple[ModuleName, ...],
-        _doc("What to import from each wheel besides its binaries. By default, its packages."),
-    ] = ()
+    import_binaries_only: Annotated[
+        bool, _doc("Try a wheel without importing its packages, for those that need a GPU.")
+    ] = False
     external_libraries: Annotated[
         Words, _doc("Globs of more shared libraries that a wheel uses and must not hold.")
     ] = ()

@@ -179,10 +179,18 @@ def test_a_package_that_needs_a_gpu_has_only_its_binaries_loaded(work):
 
 
 @pytest.mark.slow
-def test_the_summary_has_the_compilers_error(work):
-    project(work).write("csrc/module.c", "#error not today")
-    summary = wheels(work, status=1).stderr.partition("gpubuild: summary")[2]
-    assert "#error not today" in summary and "full log: " in summary
+def test_the_summary_has_the_first_error(work):
+    def summary():
+        return wheels(work, status=1).stderr.partition("gpubuild: summary")[2]
+
+    script_project(work, imports="raise OSError('not here')")
+    assert "the build failed: OSError: not here\n      full log: " in summary()
+    script_project(work)
+    work.write("csrc/module.c", "#error not today")
+    assert "#error not today" in summary()
+    (work.root / "setup.py").unlink()
+    project(work).write("csrc/module.c", "#error nor tomorrow")
+    assert "#error nor tomorrow" in summary()
 
 
 @pytest.mark.slow

@@ -56,7 +56,8 @@ def _sum_up(outcomes: Sequence[Outcome], output: Path) -> None:
         say(
             "gpubuild: note: this machine's compiler earns the tag manylinux_{}_{}, which older"
             " systems refuse. For torch's own manylinux_{}_{}, build in that image, as the workflow"
-            " of `gpubuild generate-ci github` does".format(*glibc, *TORCHS_GLIBC)
+            " of `gpubuild generate-ci github` does, or set CXX to an older gcc with an older"
+            " glibc".format(*glibc, *TORCHS_GLIBC)
         )
     if others := sorted(path.name for path in output.glob("*.whl") if path.name not in names):
         more = f" and {len(others) - 1} more" if others[1:] else ""

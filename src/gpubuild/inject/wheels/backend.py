@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 import warnings
 from collections import Counter
@@ -24,15 +25,24 @@ from gpubuild.pyproject.publishing.tools import cause_in
 from gpubuild.pyproject.shipping.setuptools_hooks import extra_config
 from gpubuild.report.recording import read_recordings
 
-# How the hooks and the drop-in start the last thing that they print.
-_ERROR_MARKS = ("\ngpubuild: error: ", "\nerror: ")
+_FIRST_ERROR = re.compile(
+    r"""
+      ^(?: gpubuild:\ )? error:\ (?P<rest>)     # the hooks' and the drop-in's last words
+    | ^CMake\ Error
+    | ^\S+:\ (?: fatal\ )? error\b              # a compiler's, as in a.cpp:3:1: error
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_SHOWN_LINES = 20
 
 
 def _failure(log: Path) -> BuildError:
-    output = f"\n{log.read_text(errors='replace')}"
-    start = max(map(output.rfind, _ERROR_MARKS))
-    is_last = start > output.rfind("\nTraceback (most recent call last):")
-    said = output[start:].partition("error: ")[2].strip() if is_last else cause_in(output)
+    """A build tool's last lines only say that something before them has failed."""
+    output = log.read_text(errors="replace")
+    said = cause_in(output)
+    if first := _FIRST_ERROR.search(output):
+        start = first.start() if first["rest"] is None else first.end()
+        said = "\n".join(output[start:].strip().splitlines()[:_SHOWN_LINES])
     error = BuildError(f"the build failed: {said}")
     error.log = str(log)
     return error

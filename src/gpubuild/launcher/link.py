@@ -6,16 +6,22 @@ as the variable that asked for deferring may be long gone when a build system li
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gpubuild.backends.context import Context
-from gpubuild.backends.cuda.on_demand.archive import Archive, UnreadableArchive, merge
-from gpubuild.backends.cuda.on_demand.description import Description
+from gpubuild.backends.cuda.on_demand.archive import (
+    SOURCE_PREFIX,
+    Archive,
+    UnreadableArchive,
+    merge,
+)
 from gpubuild.backends.cuda.on_demand.linking import DeferredLinker
 from gpubuild.backends.cuda.split import fatbin_symbol
 from gpubuild.backends.cuda.toolkit import Candidate, probe_toolkit
@@ -31,25 +37,27 @@ from gpubuild.machine.compiler import probe_host
 from gpubuild.model import Extension, Settings
 from gpubuild.model.read_options import read_options
 from gpubuild.pipeline import Session, open_session
-from gpubuild.pipeline.deferred_sources import read_descriptions
 
 _ORDINARY_BUILD = "build it in a new folder, in the ordinary way"
 
 
-def _deferred(archives: Sequence[Archive], store: Store) -> list[tuple[Deferred, Description]]:
-    found = {}
-    for archive in archives:
-        for key, source in read_descriptions(archive).items():
-            symbol, packed = fatbin_symbol(source.module_id), store.put(merge([archive]))
-            facts = (source.path, tuple(source.targets), len(source.kernels))
-            found[key] = Deferred(key, symbol, *facts, packed), source
-    return list(found.values())
+def _description(archive: Archive) -> tuple[str, dict[str, Any]]:
+    """The key of an object's one source, and the fields of its `Description`."""
+    (name,) = (each for each in archive.files if each.startswith(SOURCE_PREFIX))
+    return name.removeprefix(SOURCE_PREFIX), json.loads(archive.read(name))
 
 
-def _linker(session: Session, link: DeferredLink, source: Description) -> DeferredLinker:
+def _deferred(archive: Archive, store: Store) -> Deferred:
+    key, source = _description(archive)
+    facts = (source["path"], tuple(source["targets"]), len(source["kernels"]))
+    return Deferred(key, fatbin_symbol(source["module_id"]), *facts, store.put(merge([archive])))
+
+
+def _linker(session: Session, link: DeferredLink, archive: Archive) -> DeferredLinker:
     environment, machine = session.environment, session.machine
     compiler = probe_host([link.argv[0]], environment, machine.store)
-    nvcc = Path(source.tools["fatbinary"].path).with_name("nvcc")
+    _, source = _description(archive)
+    nvcc = Path(source["tools"]["fatbinary"]["path"]).with_name("nvcc")
     candidate = Candidate(str(nvcc), "it compiled the objects")
     output = environment.cwd / link.output
     return DeferredLinker(
@@ -86,9 +94,10 @@ def link_deferred(link: DeferredLink, environment: Environment) -> int:
     with open_session(environment, options, printer(options)) as session:
         store = session.machine.store
         try:
-            sources = _deferred(link.archives(), store)
-            linker = _linker(session, link, sources[0][1])
-            deferred = [each for each, _ in sources]
+            archives = link.archives()
+            linker = _linker(session, link, archives[0])
+            # One object may be in several of the link's static libraries.
+            deferred = list(dict.fromkeys(_deferred(each, store) for each in archives))
             part = session.run(lambda engine: linker.runtime_part(engine, deferred))
             added = _written(list(map(store.read, part.objects)), link, environment.cwd)
             # The objects go before the libraries that they need.

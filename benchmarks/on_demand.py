@@ -1,9 +1,10 @@
-"""--on-demand against torch's builder on unedited projects, for docs/on-demand.md. Needs a GPU.
+"""--on-demand against torch's builder on unedited projects, for docs/on-demand.md.
 
     python benchmarks/on_demand.py causal-conv1d mamba-ssm flash-attn flash-attn-4-archs
 
 All the builds run at once, so that both builders see the same load, and their CPU times are
-compared. Launches are timed afterwards, on a quiet machine. It needs ninja and cuobjdump.
+compared. Launches are timed afterwards, on a quiet machine. It needs ninja and cuobjdump, and a
+GPU for the parts `launches` and `tests`.
 """
 
 from __future__ import annotations
@@ -25,16 +26,17 @@ from pathlib import Path
 import torch
 from builders import builder
 from measure import measure
-from on_demand_code import count_same_code
+from on_demand_code import count_same_code, time_first_uses
 from projects import LARGE_PROJECTS, PROJECTS, Edit, RealProject
 
 HERE = Path(__file__).resolve().parent
-PARTS = ("builds", "launches", "code", "tests")
+PARTS = ("builds", "first-uses", "launches", "code", "tests")
 
 
 @dataclass(frozen=True)
 class Case:
     project: RealProject
+    forward: tuple[str, str]  # the source of its forward kernels for fp16, and their name
     env: dict[str, str] = field(default_factory=dict)
     arch: str = "9.0"
     baseline_edit: Edit | None = None  # torch's builder cannot override a hard-coded list of archs
@@ -47,20 +49,24 @@ def _flash_sources(*names: str) -> tuple[str, ...]:
 
 
 _FLASH = {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
+_FLASH_FORWARD = ("flash_fwd_hdim64_fp16_sm80.cu", "flash_fwd_kernel")
 CASES = {
     "causal-conv1d": Case(
         PROJECTS["causal-conv1d"],
+        ("causal_conv1d_fwd.cu", "fwd_kernel"),
         baseline_edit=PROJECTS["causal-conv1d"].baseline_edit,
         own_tests="tests/test_causal_conv1d.py 16 test_causal_conv1d test_causal_conv1d_update",
     ),
     "mamba-ssm": Case(
         LARGE_PROJECTS["mamba-ssm"],
+        ("selective_scan_fwd_fp16.cu", "selective_scan_fwd_kernel"),
         {"MAMBA_FORCE_BUILD": "TRUE"},
         baseline_edit=Edit("setup.py", "+ cc_flag\n            ),", "),"),
         own_tests="tests/test_generation.py 1 test_generation",
     ),
     "flash-attn": Case(
         LARGE_PROJECTS["flash-attn"],
+        _FLASH_FORWARD,
         {**_FLASH, "FLASH_ATTN_CUDA_ARCHS": "90"},
         sample=_flash_sources(
             *("fwd_hdim64_fp16", "bwd_hdim64_fp16", "fwd_split_hdim32_bf16_causal"),
@@ -71,6 +77,7 @@ CASES = {
     ),
     "flash-attn-4-archs": Case(
         LARGE_PROJECTS["flash-attn"],
+        _FLASH_FORWARD,
         _FLASH,
         arch="8.0;9.0;10.0;12.0",
         sample=_flash_sources("fwd_hdim64_fp16"),
@@ -173,6 +180,12 @@ def _compare_launches(case: Case, ours: Build, theirs: Build | None) -> None:
         )
 
 
+def _time_first_uses(case: Case, ours: Build) -> str:
+    shutil.rmtree(ours.env["GPUBUILD_CACHE_DIR"], ignore_errors=True)
+    seconds = time_first_uses(next(Path(ours.root).glob("*.so")), *case.forward, ours.env)
+    return "first uses take " + ", ".join(f"{each:.1f} s" for each in seconds)
+
+
 def _count_code(ours: Build, theirs: Build) -> str:
     libraries = (next(Path(each.root).glob("*.so")) for each in (ours, theirs))
     return "{} of {} kernels have the ordinary machine code".format(
@@ -190,10 +203,12 @@ def _report(name: str, ours: Build, theirs: Build | None, part: str) -> None:
     case = CASES[name]
     if part == "builds" and theirs:
         print(f"{name}: {theirs.cpu_seconds / ours.cpu_seconds:.1f}x", flush=True)
+    elif part == "first-uses":
+        print(f"{name}: {_time_first_uses(case, ours)}", flush=True)
     elif part == "launches" and case.own_tests:
         print(f"{name}:", flush=True)
         _compare_launches(case, ours, theirs)
-    elif part == "code" and case.own_tests and theirs:
+    elif part == "code" and theirs:
         print(f"{name}: {_count_code(ours, theirs)}", flush=True)
     elif part == "tests" and case.own_tests:
         print(f"{name}: {_run_own_tests(case, ours)}", flush=True)

@@ -1,10 +1,11 @@
-"""Counts the kernels whose machine code, compiled on demand, is that of an ordinary build."""
+"""Compiles kernels as a first use would, to time that and to compare their code. Needs no GPU."""
 
 from __future__ import annotations
 
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from gpubuild.backends.cuda.on_demand.archive import Archive
+from gpubuild.backends.cuda.on_demand.description import Description
 from gpubuild.backends.cuda.on_demand.ready import WHOLE, Slot
 from gpubuild.engine.resources import usable_cores
 from gpubuild.pipeline.deferred_sources import read_descriptions
@@ -28,7 +30,7 @@ def _machine_code(binary: bytes) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "in").write_bytes(binary)
         subprocess.run(["cuobjdump", "-xelf", "all", "in"], cwd=folder, capture_output=True)
-        for path in Path(folder).glob("*.cubin"):
+        for path in Path(folder).glob(f"*.{_TARGET}.cubin"):
             with path.open("rb") as file:
                 for section in ELFFile(file).iter_sections():
                     if section.name.startswith(".text."):
@@ -36,14 +38,39 @@ def _machine_code(binary: bytes) -> dict[str, bytes]:
     return code
 
 
+def _archive_of(library: Path) -> tuple[Path, dict[str, Description]]:
+    data, archive = library.read_bytes(), library.with_name("archive")
+    archive.write_bytes(data[data.index(b"\0@(#)gpubuild kernels") :])
+    return archive, read_descriptions(Archive.inside(data))
+
+
+def _first_use(archive: Path, slot: Slot, env: Mapping[str, str]) -> bytes:
+    """The fatbin that has the slot's kernel."""
+    words = ["-m", "gpubuild", "finish", "--first-use", "1", slot.key, _TARGET, slot.kernel]
+    subprocess.run(["sh", "-c", _FIRST_USE, archive, sys.executable, *words], env=env)
+    cache = Path(env["GPUBUILD_CACHE_DIR"])
+    record = slot.read(cache) or Slot(slot.key, _TARGET, WHOLE).read(cache)
+    return record[record.index(b"\x50\xed\x55\xba", 24) :]
+
+
+def time_first_uses(library: Path, file: str, family: str, env: Mapping[str, str]) -> list[float]:
+    """The seconds for three kernels of one source, whose names all contain `family`."""
+    archive, sources = _archive_of(library)
+    ((key, source),) = ((key, each) for key, each in sources.items() if each.path.endswith(file))
+    names, seconds = [name for name in source.kernels if family in name], []
+    for name in names[:: -(-len(names) // 3)]:
+        start = time.perf_counter()
+        _first_use(archive, Slot(key, _TARGET, name), env)
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
 def count_same_code(library: Path, ordinary: Path, env: Mapping[str, str]) -> tuple[int, int]:
     """How many of a sample of kernels are the same, and the size of that sample."""
     expected, cache = _machine_code(ordinary.read_bytes()), Path(env["GPUBUILD_CACHE_DIR"])
-    data = library.read_bytes()
-    archive = library.with_name("archive")
-    archive.write_bytes(data[data.index(b"\0@(#)gpubuild kernels") :])
+    archive, sources = _archive_of(library)
     slots = []
-    for key, source in read_descriptions(Archive.inside(data)).items():
+    for key, source in sources.items():
         known = [Slot(key, _TARGET, name) for name in source.kernels if name in expected]
         # Nearly every source has a few kernels of CUB's, so a source counts if most are known.
         if len(known) > len(source.kernels) / 2:
@@ -51,11 +78,7 @@ def count_same_code(library: Path, ordinary: Path, env: Mapping[str, str]) -> tu
             slots += [slot for slot in known if slot in spread or slot.read(cache)]
 
     def is_same(slot: Slot) -> bool:
-        words = ["-m", "gpubuild", "finish", "--first-use", "1", slot.key, _TARGET, slot.kernel]
-        subprocess.run(["sh", "-c", _FIRST_USE, archive, sys.executable, *words], env=env)
-        record = slot.read(cache) or Slot(slot.key, _TARGET, WHOLE).read(cache)
-        fatbin = record[record.index(b"\x50\xed\x55\xba", 24) :]
-        return _machine_code(fatbin)[slot.kernel] == expected[slot.kernel]
+        return _machine_code(_first_use(archive, slot, env))[slot.kernel] == expected[slot.kernel]
 
     with ThreadPoolExecutor(usable_cores()) as pool:
         return sum(pool.map(is_same, slots)), len(slots)

@@ -41,7 +41,7 @@ SMALL = """
 """
 TABLE = """
     [build-system]
-    requires = []
+    requires = ["gpubuild"]
     build-backend = "gpubuild.buildapi"
     [project]
     name = "small-kernels"

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -245,6 +246,16 @@ def test_rdc_and_host_lto(work, flags):
     work.write("b.cu", "__device__ int f() { return 1; }")
     report = work.build("compile", "a.cu", "b.cu", "-o", "a.so", *ARCH, *flags)
     assert ran(report, "device link") and work.call("a.so") == 42
+
+
+@pytest.mark.slow
+def test_a_device_link_with_lto_is_cached_under_nvidias_wheels(work):
+    work.write("a.cu", CALLER)
+    work.write("b.cu", "__device__ int f() { return 1; }")
+    wheel = {"CUDACXX": Path(sysconfig.get_path("platlib"), "nvidia/cu13/bin/nvcc")}
+    words = ("compile", "a.cu", "b.cu", "-o", "a.so", *ARCH, "--rdc", "--", "-dlto")
+    assert ran(work.build(*words, env=wheel), "device link")
+    assert not ran(work.build(*words, env=wheel))
 
 
 def test_a_relocatable_object_with_no_device_link(work, refusal, kernel):

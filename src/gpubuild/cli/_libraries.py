@@ -12,17 +12,18 @@ from gpubuild.errors import UsageError
 from gpubuild.inject.installer import target_python
 from gpubuild.machine.command import ask
 
-# Only a top-level name is looked up, since finding a submodule would import its package.
+# Only a top-level name is looked up, since finding a submodule would import its package. It is
+# looked up twice, as a source tree in the working folder would hide the installed package.
 _QUESTION = """\
 import importlib.metadata, importlib.util, json, sys
 name = sys.argv[1]
 top = name.partition(".")[0]
-spec = importlib.util.find_spec(top) if top.isidentifier() else None
-places = [] if spec is None else [*(spec.submodule_search_locations or filter(None, [spec.origin]))]
-try:
-    files = [str(file.locate()) for file in importlib.metadata.files(name) or ()]
-except importlib.metadata.PackageNotFoundError:
-    files = []
+places = []
+for sys.path in (sys.path, [entry for entry in sys.path if entry]):
+    if top.isidentifier() and (spec := importlib.util.find_spec(top)):
+        places += spec.submodule_search_locations or filter(None, [spec.origin])
+distributions = importlib.metadata.distributions(name=name)
+files = [str(file.locate()) for each in distributions for file in each.files or ()]
 print(json.dumps([places, files]))
 """
 

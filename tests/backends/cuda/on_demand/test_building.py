@@ -320,8 +320,9 @@ def test_an_installed_package_needs_neither_its_source_nor_gpubuild_beside_it(
     bare = pretend(90) | {"PATH": "/usr/bin:/bin"}
     done = table.run(python, "-c", "import pkg._native as m; m.library.run(0)", env=bare)
     assert len(launches(done)) == 1 and "compiling store<1>" in done.stderr
-    said = table.gpubuild("finish", "small-kernels", env={"VIRTUAL_ENV": venv}).stderr
-    assert "ready for sm_90" in said
+    table.write("pkg/__init__.py", "")  # with the egg-info, as a source tree has them
+    for name in ("small-kernels", "pkg", "pkg._native"):
+        assert "ready for sm_90" in table.gpubuild("finish", name, env={"VIRTUAL_ENV": venv}).stderr
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ shared_library('small', 'host.cpp', include_directories: 'the headers')
 @pytest.fixture
 def env(work, toolchain, toolkit):
     return {
-        "PATH": f"{install_launcher(work)}{os.pathsep}{toolchain('build-systems') / 'bin'}",
+        "PATH": f"{toolchain('build-systems') / 'bin'}{os.pathsep}{install_launcher(work)}",
         "CUDACXX": toolkit.nvcc,
         "CUDAARCHS": "90",
         "LIBRARY_PATH": os.pathsep.join(toolkit.library_dirs),

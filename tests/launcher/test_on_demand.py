@@ -34,7 +34,7 @@ def env(work, toolchain, toolkit):
     work.write("host.cpp", HOST)
     work.write("other.cu", OTHER)
     return {
-        "PATH": f"{install_launcher(work)}{os.pathsep}{toolchain('build-systems') / 'bin'}",
+        "PATH": f"{toolchain('build-systems') / 'bin'}{os.pathsep}{install_launcher(work)}",
         "CUDACXX": toolkit.nvcc,
         "CUDAARCHS": "90",
         "CUDAFLAGS": "--extended-lambda",

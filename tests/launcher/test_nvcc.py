@@ -49,6 +49,10 @@ def test_a_split_compile_equals_nvccs_and_follows_a_device_header(work, toolkit)
     assert listed(work, "k.d") >= headers and str(work.root / "include/device.h") in headers
 
     os.remove(work.root / "k.o")
+    launch(work, *argv, env=env)
+    assert sessions() == 1 and sections(*compared) == expected
+
+    os.remove(work.root / "k.o")
     said = launch(work, *argv, env=env | {"GPUBUILD_ON_DEMAND": "1"})
     assert "k.cu is compiled in the ordinary way" in said
     assert sections(*compared) == expected

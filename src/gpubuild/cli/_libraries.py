@@ -19,7 +19,9 @@ import importlib.metadata, importlib.util, json, sys
 name = sys.argv[1]
 top = name.partition(".")[0]
 places = []
-for sys.path in (sys.path, [entry for entry in sys.path if entry]):
+without_cwd = [entry for entry in sys.path if entry]
+for search_path in (sys.path, without_cwd):
+    sys.path = search_path
     if top.isidentifier() and (spec := importlib.util.find_spec(top)):
         places += spec.submodule_search_locations or filter(None, [spec.origin])
 distributions = importlib.metadata.distributions(name=name)

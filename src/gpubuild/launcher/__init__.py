@@ -56,12 +56,18 @@ def main() -> int:
     if not (may_compile or may_link):
         return _become(argv)
     gc.set_threshold(100_000)  # imports make many objects, and none is garbage
+    from gpubuild.errors import GpubuildError
+    from gpubuild.launcher.stderr import say
+
     # If our parent ignores this signal, so would we, and every child would seem to succeed.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         status = _compile(argv) if may_compile else None
         if status is None and may_link:
             status = _link(argv)
+    except GpubuildError as error:
+        say(f"gpubuild: error: {error}")
+        return error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return _become(argv) if status is None else status
@@ -83,17 +89,11 @@ def _compile(argv: list[str]) -> int | None:
 
 def _link(argv: list[str]) -> int | None:
     from gpubuild.environment import Environment
-    from gpubuild.errors import GpubuildError
     from gpubuild.launcher.link_inputs import deferred_link
-    from gpubuild.launcher.stderr import say
 
     environment = Environment.current()
     if not (link := deferred_link(argv, environment)):
         return None
     from gpubuild.launcher.link import link_deferred
 
-    try:
-        return link_deferred(link, environment)
-    except GpubuildError as error:
-        say(f"gpubuild: error: {error}")
-        return error.exit_status
+    return link_deferred(link, environment)

@@ -89,7 +89,7 @@ def build(request: Request, environment: Environment, options: Options, listener
 
 
 def _is_replayable(request: Request, options: Options) -> bool:
-    # A record's key does not say whether its kernels were deferred, so none of them are.
+    # The key does not say whether kernels were deferred, so only ordinary objects are recorded.
     return not (options.no_cache or options.on_demand or request.asks_the_gpu)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpubuild.environment import Environment
-from gpubuild.errors import GpubuildError, UsageError
+from gpubuild.errors import UsageError
 from gpubuild.events import Decision, Listener, Note, SourceFinished, StepFinished
 from gpubuild.launcher.cmake_links import why_links_are_unseen
 from gpubuild.launcher.messages import printer
@@ -24,15 +24,9 @@ def launch(argv: Sequence[str]) -> int | None:
     # A plain SIGTERM would leave the compilers running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     environment = Environment.current()
-    try:
-        options = read_options(environment)
-        with recorded(environment, printer(options), is_launcher=True) as listener:
-            return _launch(argv, environment, options, listener)
-    except GpubuildError as error:
-        say(f"gpubuild: error: {error}")
-        return error.exit_status
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    options = read_options(environment)
+    with recorded(environment, printer(options), is_launcher=True) as listener:
+        return _launch(argv, environment, options, listener)
 
 
 def _launch(

@@ -108,10 +108,10 @@ def _host_unit(
 def _nvcc_plan(
     context: Context, extension: Extension, request: Request, toolchain: Toolchain
 ) -> Plan:
-    from gpubuild.backends.cuda.backend import cuda_unit  # a host compile needs none of these
-    from gpubuild.backends.cuda.setup import setup_as_given
+    from gpubuild.backends.cuda.setup import setup_as_given  # a host compile needs none of these
     from gpubuild.backends.cuda.targets import CudaTargets
     from gpubuild.backends.cuda.toolkit import Candidate, probe_toolkit
+    from gpubuild.backends.cuda.units import cuda_unit
     from gpubuild.flags.nvcc import Option, named_targets, parse_options
 
     (source,), compiler = extension.sources, toolchain.host

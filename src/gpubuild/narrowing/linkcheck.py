@@ -39,7 +39,8 @@ _LTO_SYMBOL = re.compile(
 _LTO_UNDEFINED = b"\x02"
 
 
-def _libraries(torch: Torch) -> list[Path]:
+def torch_libraries(torch: Torch) -> list[Path]:
+    """Those that define most of what an extension needs come first."""
     folder = Path(torch.library_dir)
     found = [*folder.glob("libc10*.so"), *folder.glob("libtorch*.so")]
     return sorted(found, key=lambda path: not path.name.startswith(("libc10", "libtorch_cpu")))
@@ -63,7 +64,7 @@ def unresolved_torch_symbols(library: bytes, torch: Torch) -> list[str]:
     missing = set(filter(OF_TORCH.match, _needed(library)))
     # What one of torch's libraries needs, another defines, or torch itself would not load.
     for names_in in (Elf.dynamic_names, lambda elf: elf.symbols().defined):
-        for path in _libraries(torch):
+        for path in torch_libraries(torch):
             if missing:
                 with mapped(path) as data:
                     missing.difference_update(names_in(Elf(data)))
@@ -72,7 +73,7 @@ def unresolved_torch_symbols(library: bytes, torch: Torch) -> list[str]:
 
 def check_link(store: Store, library: Blob, torch: Torch) -> list[str]:
     """The result of `unresolved_torch_symbols`, from the cache if it is there."""
-    installed = [(str(path), signature(str(path))) for path in _libraries(torch)]
+    installed = [(str(path), signature(str(path))) for path in torch_libraries(torch)]
     return store.memo(
         "unresolved symbols",
         (library.digest, installed),

@@ -15,7 +15,7 @@ import msgspec
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # It fails in an isolated build, which is the safe way to be wrong.
-_PLACEHOLDER = "gpubuild @ file:///path/to/gpubuild"
+PLACEHOLDER_URL = "file:///path/to/gpubuild"
 
 
 class _Vcs(msgspec.Struct):
@@ -46,7 +46,7 @@ class Origin:
 
 def _unknown(cause: str) -> Origin:
     return Origin(
-        _PLACEHOLDER,
+        f"gpubuild @ {PLACEHOLDER_URL}",
         f"{cause}, so an isolated build cannot find gpubuild\n"
         "fix: in pyproject.toml, replace file:///path/to/gpubuild with the URL of gpubuild's"
         " folder, wheel or git repository",

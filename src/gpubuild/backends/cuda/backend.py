@@ -10,13 +10,11 @@ from pathlib import Path
 from gpubuild.backends.base import Backend
 from gpubuild.backends.context import Context
 from gpubuild.backends.cuda import device_file, lto
-from gpubuild.backends.cuda.deferrable import obstacle
 from gpubuild.backends.cuda.device_link import device_link_step
 from gpubuild.backends.cuda.dryrun import FLAG_VARIABLES
 from gpubuild.backends.cuda.flags import is_relocatable
 from gpubuild.backends.cuda.nvcc import path_for_nvcc
 from gpubuild.backends.cuda.setup import Setup, make_setup
-from gpubuild.backends.cuda.split import SplitUnit
 from gpubuild.backends.cuda.targets import VARIABLES, CudaTargetChooser
 from gpubuild.backends.cuda.toolkit import (
     TOOLKIT_VARIABLES,
@@ -25,9 +23,10 @@ from gpubuild.backends.cuda.toolkit import (
     choose_toolkit,
     install_hint,
 )
+from gpubuild.backends.cuda.units import cuda_unit
 from gpubuild.backends.host.link import Linker
 from gpubuild.backends.host.units import OBJECT, host_compiler, host_unit
-from gpubuild.backends.plan import Compiled, Plan, Unit, only_object
+from gpubuild.backends.plan import Compiled, Plan, only_object
 from gpubuild.backends.targets import Origin, Targets, merged, users_list
 from gpubuild.engine import Blob, Engine
 from gpubuild.flags import nvcc
@@ -167,28 +166,6 @@ class CudaBackend(Backend):
             combine=combine,
             link_inputs=linker.inputs(),
         )
-
-
-def _is_deferred(setup: Setup) -> bool:
-    context = setup.context
-    if not (context.options.on_demand and context.may_defer):
-        return False
-    if why := obstacle(setup):
-        context.note(f"kernels of {setup.extension.name} are compiled now: {why}")
-    return not why
-
-
-def cuda_unit(setup: Setup, source: Source) -> Unit:
-    """The quickest kind of unit that the setup and the options allow."""
-    if _is_deferred(setup):
-        from gpubuild.backends.cuda.on_demand.unit import DeferredUnit
-
-        return DeferredUnit(setup, source)
-    if setup.recipe:
-        return SplitUnit(setup, source)
-    plain = setup.plain_nvcc(source)
-    plain.check()
-    return plain
 
 
 def _with_toolkit(

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from gpubuild.binaries.elf import Elf, mapped
 from gpubuild.environment import Environment
 from gpubuild.errors import BuildError
 from gpubuild.machine.demangle import listed_symbols
 from gpubuild.machine.torch import Torch
-from gpubuild.narrowing.linkcheck import OF_TORCH
+from gpubuild.narrowing.linkcheck import OF_TORCH, torch_libraries
 from gpubuild.pyproject.publishing.contents import Binary
 from gpubuild.pyproject.publishing.matrix import numbers
 
@@ -40,10 +39,9 @@ def _claimed_floor(binary: Binary, torch: Torch) -> tuple[int, ...] | None:
 
 def _exports(torch: Torch) -> set[bytes]:
     defined: set[bytes] = set()
-    for pattern in ("libc10*.so", "libtorch*.so"):
-        for path in Path(torch.library_dir).glob(pattern):
-            with mapped(path) as data:
-                defined |= Elf(data).symbols().defined
+    for path in torch_libraries(torch):
+        with mapped(path) as data:
+            defined |= Elf(data).symbols().defined
     return defined
 
 

@@ -14,7 +14,7 @@ from urllib.request import url2pathname
 from packaging.requirements import Requirement
 
 from gpubuild.errors import UsageError
-from gpubuild.pyproject.origin import find_origin
+from gpubuild.pyproject.origin import PLACEHOLDER_URL, find_origin
 from gpubuild.pyproject.table.source_tree import Tree
 
 # Both GitHub's runner and the manylinux image have this Python.
@@ -39,8 +39,8 @@ def _source_of_gpubuild(tree: Tree) -> str:
     """Where the project gets its gpubuild from, or else where this one came from."""
     own = tree.requirement("build-system.requires", "gpubuild")
     urls = [own and own.url, Requirement(find_origin().requirement).url]
-    known = [url for url in urls if url and url != "file:///path/to/gpubuild"]
-    return min(known, key=lambda url: url.startswith("file:"), default="file:///path/to/gpubuild")
+    known = [url for url in urls if url and url != PLACEHOLDER_URL]
+    return min(known, key=lambda url: url.startswith("file:"), default=PLACEHOLDER_URL)
 
 
 def gpubuild_for_runner(tree: Tree, given: str | None) -> tuple[str, bool]:

@@ -81,14 +81,13 @@ class Archive:
 
     @classmethod
     def inside(cls, library: bytes | mmap.mmap) -> Archive | None:
-        start = library.find(_MARKER)
-        return None if start < 0 else cls(library, start)
+        return next(cls.all_inside(library), None)
 
     @classmethod
-    def all_inside(cls, static_library: bytes | mmap.mmap) -> Iterator[Archive]:
+    def all_inside(cls, data: bytes | mmap.mmap) -> Iterator[Archive]:
         start = -1
-        while (start := static_library.find(_MARKER, start + 1)) >= 0:
-            yield cls(static_library, start)
+        while (start := data.find(_MARKER, start + 1)) >= 0:
+            yield cls(data, start)
 
     def packed_chunk(self, name: str) -> bytes:
         offset, size = self._places[name]

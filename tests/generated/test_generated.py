@@ -20,6 +20,7 @@ def results(tmp_path_factory):
     return {each.program.seed: each for each in compare(programs, find_compiler(), root, jobs=1)}
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("generated programs")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_narrowed_program_means_the_same(results, seed):

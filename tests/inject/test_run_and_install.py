@@ -80,7 +80,8 @@ def environment_with(work, *names):
     return site
 
 
-@pytest.mark.parametrize("installer", ["pip", pytest.param("uv", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_install_builds_afresh_against_the_targets_torch(project, installer):
     wheels = project.root / "wheels"
     write_wheel(wheels, "helper", ["torch", "deeper"], "from deeper import BASE")

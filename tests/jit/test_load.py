@@ -54,6 +54,7 @@ def test_edits_load_in_the_same_process(small):
     assert said == "1 2 True 8"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("binding", MODULES)
 def test_an_edited_module_with_a_class_loads_again(work, binding):
     header, module, init = MODULES[binding]

@@ -14,7 +14,7 @@ from support import Workspace
 
 CASES = {path.stem: path for path in sorted(Path(__file__).with_name("cases").glob("*.cpp"))}
 # Each case costs a compile of torch's headers, so every commit runs only these.
-QUICK = ("aliases", "casters", "factories", "operators", "overload", "specialisation", "streaming")
+QUICK = ("aliases", "operators", "overload")
 SLOW = tuple(name for name in CASES if name not in QUICK)
 pytestmark = pytest.mark.xdist_group("narrowing dangers")
 

@@ -165,6 +165,7 @@ def test_a_damaged_or_misplaced_file_is_not_loaded(work, kernels, pretend):
     assert one.read_bytes() == intact
 
 
+@pytest.mark.slow
 def test_a_kernel_that_cannot_be_compiled_raises_or_aborts(work, pretend):
     work.write("broken.cu", BROKEN)
     build(work, "broken.cu")

@@ -1,5 +1,7 @@
 # The launcher under real build systems, and beside its peers. Needs micromamba.
-.PHONY: test-launcher benchmark-launcher
+.PHONY: test-launcher benchmark-launcher benchmark-launcher-overhead
+
+WITH_BUILD_SYSTEMS := PATH="$(BIN):$(abspath .toolchains/build-systems)/bin:$$PATH"
 
 .toolchains/build-systems:
 	micromamba create -q -y -p $(abspath $@) -c conda-forge cmake ninja meson ccache sccache
@@ -15,5 +17,7 @@ test-launcher: $(READY) .toolchains/build-systems .toolchains/scikit-build-core 
 
 # ARGS=--help lists the cases.
 benchmark-launcher: $(READY) .toolchains/build-systems
-	PATH="$(BIN):$$PATH:$(abspath .toolchains/build-systems)/bin" \
-		$(BIN)/python benchmarks/launcher.py $(ARGS)
+	$(WITH_BUILD_SYSTEMS) $(BIN)/python benchmarks/launcher.py $(ARGS)
+
+benchmark-launcher-overhead: $(READY) .toolchains/build-systems
+	$(WITH_BUILD_SYSTEMS) $(BIN)/python benchmarks/launcher_overhead.py $(ARGS)

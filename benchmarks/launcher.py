@@ -104,6 +104,7 @@ def variables(folder: Path) -> dict[str, str]:
     assert toolkit, "there is no CUDA toolkit"
     site = Path(importlib.util.find_spec("torch").origin).parent.parent
     return os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",  # an installed gpubuild has its bytecode
         "CUDACXX": toolkit.nvcc,
         "LIBRARY_PATH": os.pathsep.join(toolkit.library_dirs),
         # The wheels that torch depends on have the headers of cuBLAS and its kin.

@@ -84,7 +84,9 @@ def _compile(argv: list[str]) -> int | None:
         os._exit(0)  # a normal exit would add a tenth to the time
     from gpubuild.launcher.launch import launch
 
-    return launch(argv)
+    if (status := launch(argv)) == 0:
+        os._exit(0)
+    return status
 
 
 def _link(argv: list[str]) -> int | None:

@@ -41,7 +41,7 @@ def test_text_shrinks_and_an_edit_at_its_end_adds_one_piece(cache, store):
     assert first.bytes == store.bytes_added == store.bytes_used < len(LINES) / 5
     edited = store.put(LINES + b"int main();\n")
     assert upkeep.usage(cache).files == first.files + 2  # the last piece, and the list
-    assert store.read(edited) == LINES + b"int main();\n"
+    assert Store(cache).read(edited) == LINES + b"int main();\n"
 
 
 @pytest.mark.parametrize(
@@ -54,22 +54,46 @@ def test_text_shrinks_and_an_edit_at_its_end_adds_one_piece(cache, store):
     ],
     ids=["trimmed", "emptied", "truncated", "altered"],
 )
-def test_damage_to_any_file_of_a_text_is_noticed_and_mended(store, damage):
+def test_damage_to_any_file_of_a_text_is_noticed_and_mended(cache, store, damage):
     blob = store.put(LINES)
     for path in [*cache_files("blobs"), *cache_files("records")]:
         damage(path)
         with pytest.raises(LostBlob):
-            store.read(blob)
+            Store(cache).read(blob)
         assert not store.has(blob)
-        assert store.read(store.put(LINES)) == LINES
+        assert Store(cache).read(store.put(LINES)) == LINES
 
 
-def test_pieces_under_each_others_names_are_not_read(store):
+def test_a_new_text_that_shares_damaged_pieces_is_never_misread(cache, store, tmp_path):
+    store.put(LINES)
+    for path in cache_files("blobs"):
+        path.write_bytes(b"?" + path.read_bytes())
+    edited = LINES + b"int main();\n"
+    blob = store.put(edited)
+    assert store.read(blob) == edited
+    later = Store(cache, tmp_path)
+    with pytest.raises(LostBlob):
+        later.read(blob)
+    later.suspect_damage()  # as a build does before it starts again
+    assert not later.has(blob)
+    assert Store(cache).read(later.put(edited)) == edited
+
+
+def test_texts_with_the_same_headers_share_pieces_wherever_those_start(cache, store):
+    headers = b"".join(b'# %d "a.h"\nint function_%d();\n' % (n, n) for n in range(0, 999_999, 7))
+    store.put(headers)
+    first = store.bytes_added
+    other = b'# 1 "other.cpp"\n' + headers
+    assert Store(cache).read(store.put(other)) == other
+    assert store.bytes_added - first < first / 5
+
+
+def test_pieces_under_each_others_names_are_not_read(cache, store):
     blob = store.put(LINES)
     first, second, _ = cache_files("blobs")
     first.write_bytes(second.read_bytes())
     with pytest.raises(LostBlob):
-        store.read(blob)
+        Store(cache).read(blob)
 
 
 @pytest.mark.parametrize("data", [LINES[:9000], LINES], ids=["short", "long"])
@@ -95,7 +119,7 @@ def test_a_hit_keeps_every_piece_from_being_trimmed(cache, store):
     os.utime(cache / "v1/blobs" / other.digest[:2] / other.digest, (1, 1))
     assert store.has(blob)
     upkeep.trim(cache, room)
-    assert store.read(blob) == LINES and not store.has(other)
+    assert Store(cache).read(blob) == LINES and not store.has(other)
 
 
 @pytest.mark.follows("set GPUBUILD_CACHE_SIZE={enough}M")

@@ -1,8 +1,8 @@
 """Which blobs the cache compresses, and the names under which it keeps them.
 
 Nine tenths of a build's output is preprocessed text, which zlib shrinks to a sixth. A long text is
-first cut into pieces, each a blob of its own. A source's own code comes after its headers, so the
-text of an edited source shares all but its last pieces with the text before the edit.
+first cut into pieces, each a blob of its own. The content decides where, so texts that include the
+same headers share most of their pieces, and only the first of them pays for compressing those.
 
 Binary files stay as they are: each link reads every object, and each build reads the library.
 """
@@ -14,6 +14,10 @@ import zlib
 from gpubuild.engine.step import Blob, digest_of
 
 PIECE_BYTES = 1 << 20
+_SHORTEST_PIECE_BYTES = 1 << 18
+# Part of one line marker in a hundred, such as `# 300 "vector"`. Two texts that agree from some
+# point on soon come to be cut at the same one, and then at all the same ones.
+_LANDMARK = b'00 "'
 SMALLEST_BYTES = 4096  # a file takes a block of the disk, however short it is
 _LEVEL = 2  # as quick as level 1, and level 6 takes three times as long to save a fifth
 
@@ -35,7 +39,13 @@ def decompress(stored: bytes, blob: Blob) -> bytes:
 
 
 def cut(data: bytes) -> list[bytes]:
-    return [data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES)]
+    pieces, start = [], 0
+    while start < len(data):
+        landmark = data.find(_LANDMARK, start + _SHORTEST_PIECE_BYTES, start + PIECE_BYTES)
+        end = landmark if landmark >= 0 else start + PIECE_BYTES
+        pieces.append(data[start:end])
+        start = end
+    return pieces
 
 
 # These names look like any other, so a release that cannot read the files still trims them. It

@@ -240,7 +240,8 @@ class Files:
         if known is None:
             found = signature(folder)
             reliable = None if found and _is_too_new(found) else found
-            known = self._listings.setdefault(folder, (reliable, _list_folder(folder)))
+            names = _list_folder(folder) if found else _NO_ENTRIES
+            known = self._listings.setdefault(folder, (reliable, names))
         _, names = known
         return names
 
@@ -303,6 +304,9 @@ class Files:
         """Return the paths that have appeared in a folder, or left it, since it was listed."""
         paths = []
         for folder, (signature_then, names_then) in self._listings.copy().items():
-            if signature_then is None or signature(folder) != signature_then:
+            now = signature(folder)
+            if now is None and not names_then:
+                continue  # most of the folders where an include could look do not exist
+            if signature_then is None or now != signature_then:
                 paths += [os.path.join(folder, name) for name in names_then ^ _list_folder(folder)]
         return sorted(paths)

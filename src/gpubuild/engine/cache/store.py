@@ -30,6 +30,7 @@ T = TypeVar("T")
 FORMAT = "v1"
 _DEFAULT_LIMIT = "10G"
 _USE_GRAIN_SECONDS = 600  # how stale the time of last use may be; renewing it is a write
+_RECENT_TEXT_BYTES = 48 << 20
 _NAME_A_CACHE = "set GPUBUILD_CACHE_DIR to the full path of a folder"
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
@@ -96,6 +97,22 @@ def write_atomically(path: str, data: bytes, mode: int = 0o666) -> None:
         raise
 
 
+class _RecentTexts:
+    """The last few long texts that were stored. The next step wants them back at once."""
+
+    def __init__(self) -> None:
+        self._texts: tuple[tuple[Blob, bytes], ...] = ()  # replaced whole, so it needs no lock
+
+    def add(self, blob: Blob, text: bytes) -> None:
+        texts = [*self._texts, (blob, text)]
+        while sum(each.size for each, _ in texts) > _RECENT_TEXT_BYTES:
+            del texts[0]
+        self._texts = tuple(texts)
+
+    def get(self, blob: Blob) -> bytes | None:
+        return next((text for each, text in self._texts if each == blob), None)
+
+
 class Store:
     """Writes to `cache` while it can, then to `spill`, a folder that lasts for this build."""
 
@@ -113,6 +130,7 @@ class Store:
         self._suspicious = False
         self._compresses = cache is not None  # not worth the time for files that last one build
         self._sizes_used: dict[str, int] = {}  # by path
+        self._recent_texts = _RecentTexts()
         self.bytes_added = 0
 
     @property
@@ -172,16 +190,26 @@ class Store:
 
     def put(self, data: bytes) -> Blob:
         blob = Blob(digest_of(data), len(data))
-        if self._intact(blob) is not None:
-            return blob
+        if self._intact(blob) is None:
+            self._add(blob, data)
+        return blob
+
+    def _add(self, blob: Blob, data: bytes) -> None:
         if not (self._compresses and compression.is_worthwhile(data)):
             self._write("blobs", blob.digest, data)
         elif blob.size <= compression.PIECE_BYTES:
             self._write("blobs", compression.compressed_name(blob), compression.compress(data))
         else:
-            pieces = map(self.put, compression.cut(data))
+            pieces = map(self._put_piece, compression.cut(data))
             self.save(compression.pieces_key(blob), [[each.digest, each.size] for each in pieces])
-        return blob
+            self._recent_texts.add(blob, data)
+
+    def _put_piece(self, data: bytes) -> Blob:
+        """Most are there already. Whoever reads one checks it, so that is not done here."""
+        piece = Blob(digest_of(data), len(data))
+        if not self.has(piece):
+            self._add(piece, data)
+        return piece
 
     def has(self, blob: Blob) -> bool:
         if self._suspicious:
@@ -200,7 +228,7 @@ class Store:
         return False
 
     def read(self, blob: Blob) -> bytes:
-        data = self._intact(blob)
+        data = self._recent_texts.get(blob) or self._intact(blob)
         if data is None:
             raise LostBlob(blob.digest)
         return data

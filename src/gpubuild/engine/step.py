@@ -16,7 +16,7 @@ DEPFILE = "inputs.d"
 _to_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
-def digest_of(data: bytes) -> str:
+def digest_of(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
 
 

@@ -55,7 +55,7 @@ def main() -> int:
     may_link = any(word.endswith((".o", ".a")) or word.startswith("@") for word in argv)
     if not (may_compile or may_link):
         return _become(argv)
-    gc.set_threshold(100_000)  # imports make many objects, and none is garbage
+    gc.disable()  # imports make many objects, and one compile makes little garbage
     from gpubuild.errors import GpubuildError
     from gpubuild.launcher.stderr import say
 
@@ -81,12 +81,12 @@ def _compile(argv: list[str]) -> int | None:
     environment = Environment.current()
     if not has_options(environment) and (replayed := replay(argv, environment, no_narrow=False)):
         say(replayed.messages)
-        os._exit(0)  # a normal exit would add a tenth to the time
-    from gpubuild.launcher.launch import launch
+    else:
+        from gpubuild.launcher.launch import launch
 
-    if (status := launch(argv)) == 0:
-        os._exit(0)
-    return status
+        if (status := launch(argv)) != 0:
+            return status
+    os._exit(0)  # a normal exit would add a tenth to the launcher's own time
 
 
 def _link(argv: list[str]) -> int | None:

@@ -48,7 +48,7 @@ def _own_code() -> Iterator[str]:
     package = Path(gpubuild.__file__).resolve().parent
     for name, module in list(sys.modules.items()):
         if name.startswith("gpubuild.") and module.__file__:
-            yield os.path.realpath(module.__file__)
+            yield os.path.abspath(module.__file__)
     yield from (str(file) for pattern in TOOL_SOURCES for file in package.glob(pattern))
 
 

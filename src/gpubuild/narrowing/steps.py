@@ -10,7 +10,6 @@ from gpubuild.backends.host.preprocess import TEXT, Argv
 from gpubuild.engine import DEPFILE, SCRATCH, Blob, Step
 from gpubuild.engine.pytool import python_tool
 from gpubuild.machine.compiler import HostCompiler
-from gpubuild.narrowing.tool import shortlist
 from gpubuild.narrowing.tool.torch_layout import OPERATOR_LISTS
 
 REPORT = "narrowing.json"  # the output in which the tool says what it did
@@ -58,6 +57,8 @@ class Narrowing:
             f"{SCRATCH}/{TEXT}",
             f"{SCRATCH}/{REPORT}",
         )
+        from gpubuild.narrowing.tool import shortlist  # a build with no torch never needs it
+
         root, folder = self.shortlist_root, f"{SCRATCH}/{shortlist.FOLDER}"
         if not root or not self._only_torch_has_lists(root, searched):
             return preprocess, narrow

@@ -30,7 +30,6 @@ from gpubuild.pipeline.native_advice import NativeAdvice
 from gpubuild.pipeline.on_demand_advice import advise_on_demand
 from gpubuild.pipeline.overwrites import Output, WouldOverwrite
 from gpubuild.pipeline.preflight import clashing_outputs
-from gpubuild.pipeline.resolve import resolve
 from gpubuild.report.journal import Journal
 
 T = TypeVar("T")
@@ -65,6 +64,8 @@ class Session:
 
     def plan(self, project: Project) -> list[Plan]:
         """A plan for each extension, or an error that lists all that is wrong with them."""
+        from gpubuild.pipeline.resolve import resolve  # the launcher makes its own plan
+
         # It is no variable of the user's, so it must not count as one that was read.
         for_shipping = project.for_shipping or SHIPPING_VARIABLE in self.environment.for_child()
         if for_shipping and self.options.on_demand:

@@ -7,7 +7,6 @@ itself needs them in its key.
 from __future__ import annotations
 
 from gpubuild.environment import Environment
-from gpubuild.flags.nvcc import names_a_file, names_options_file
 
 _FOR_COMPILERS = (
     *("CUDAFE_FLAGS", "NVVM_FLAGS", "PTXAS_FLAGS", "OCG_FLAGS"),
@@ -25,6 +24,8 @@ def tool_variables(environment: Environment, *more: str) -> dict[str, str]:
 
 def untracked_variable(environment: Environment, *more: str) -> str:
     """Say which variable names a file that no depfile lists, if one does."""
+    from gpubuild.flags.nvcc import names_a_file, names_options_file  # not for a host compile
+
     for name, value in tool_variables(environment, *more).items():
         if names_a_file(value) if name in _FOR_COMPILERS else names_options_file(value):
             return f"the file that {name} names"

@@ -38,12 +38,12 @@ def decompress(stored: bytes, blob: Blob) -> bytes:
         return b""
 
 
-def cut(data: bytes) -> list[bytes]:
+def cut(data: bytes) -> list[memoryview]:
     pieces, start = [], 0
     while start < len(data):
         landmark = data.find(_LANDMARK, start + _SHORTEST_PIECE_BYTES, start + PIECE_BYTES)
         end = landmark if landmark >= 0 else start + PIECE_BYTES
-        pieces.append(data[start:end])
+        pieces.append(memoryview(data)[start:end])
         start = end
     return pieces
 

@@ -204,11 +204,11 @@ class Store:
             self.save(compression.pieces_key(blob), [[each.digest, each.size] for each in pieces])
             self._recent_texts.add(blob, data)
 
-    def _put_piece(self, data: bytes) -> Blob:
+    def _put_piece(self, data: memoryview) -> Blob:
         """Most are there already. Whoever reads one checks it, so that is not done here."""
         piece = Blob(digest_of(data), len(data))
         if not self.has(piece):
-            self._add(piece, data)
+            self._add(piece, bytes(data))
         return piece
 
     def has(self, blob: Blob) -> bool:

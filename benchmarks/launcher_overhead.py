@@ -32,7 +32,8 @@ def compile_both_ways(entry: dict[str, str], env: dict[str, str]) -> tuple[float
     argv = [*shlex.split(entry["command"]), "-MD"]  # as Ninja would run it
     at = argv.index("-o") + 1
     launched = [LAUNCHERS["gpubuild"], *argv[:at], f"{argv[at]}.launched.o", *argv[at + 1 :]]
-    both = [subprocess.Popen(each, cwd=entry["directory"], env=env) for each in (argv, launched)]
+    options = {"cwd": entry["directory"], "env": env, "stderr": subprocess.DEVNULL}
+    both = [subprocess.Popen(each, **options) for each in (argv, launched)]
     plain_seconds, launched_seconds = map(cpu_seconds, both)
     return plain_seconds, launched_seconds
 

@@ -1,3 +1,4 @@
+import asyncio
 import re
 import textwrap
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpubuild
+from gpubuild.engine import Engine
 
 HOST = """\
     template <class T> int size(T x) { return x.size(); }
@@ -43,7 +45,15 @@ def test_every_error_is_at_the_line_that_was_written():
     assert "main.cpp:" not in said.partition("\n")[2]
 
 
-def test_the_errors_of_a_kernel():
+@pytest.mark.parametrize("late_tool", ["cicc", "cudafe++"])
+def test_the_errors_of_a_kernel_whichever_front_end_fails_first(late_tool, monkeypatch):
+    run = Engine.run
+
+    async def run_late(engine, step):
+        await asyncio.sleep(2 if step.tool == late_tool else 0)
+        return await run(engine, step)
+
+    monkeypatch.setattr(Engine, "run", run_late)
     said = failure(cuda_sources=DEVICE)
     assert f'{here("mistyped")}: error: identifier "mistyped"' in said
     assert f"{here('x.absent')}: error:" in said and f"at {here('all(3)')}" in said

@@ -27,7 +27,7 @@ from gpubuild.backends.host.preprocess import (
 )
 from gpubuild.backends.host.units import OBJECT, compile_step
 from gpubuild.backends.plan import Compiled, Text, TextFilter, TextUnit
-from gpubuild.engine import Blob, Engine, Program, Result, Step, gather
+from gpubuild.engine import Blob, Engine, Program, Result, Step, StepFailed, gather
 from gpubuild.flags.host import (
     grouped,
 )
@@ -131,7 +131,14 @@ class SplitUnit(TextUnit):
         """The host object and its warnings. With no `fatbin` it only refers to one."""
         host_view = text.views["host"][TEXT]
         step = self._device.front_end_step(engine, self._recipe.cudafe, host_view, [_HOST_CODE], 4)
-        front = await engine.run(step)
+        try:
+            front = await engine.run(step)
+        except StepFailed:
+            # `load_inline` lists every error, and only cicc finds those of device templates.
+            # Other builds show the first error, which is not worth waiting minutes for cicc.
+            if self._setup.extension.front_door == "load":
+                await asyncio.shield(stub)
+            raise
         inputs = {_HOST_CODE: front[_HOST_CODE], STUB: (await asyncio.shield(stub))[STUB]}
         reference = _FATBIN_REFERENCE.format(symbol=self._symbol).encode()
         inputs[FATBIN] = (

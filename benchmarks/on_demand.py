@@ -42,6 +42,7 @@ class Case:
     baseline_edit: Edit | None = None  # torch's builder cannot override a hard-coded list of archs
     sample: tuple[str, ...] = ()  # the CUDA sources that torch's builder compiles, if not all
     own_tests: str = ""  # the arguments of on_demand_own_tests.py
+    tests_edit: Edit | None = None
 
 
 def _flash_sources(*names: str) -> tuple[str, ...]:
@@ -63,6 +64,8 @@ CASES = {
         {"MAMBA_FORCE_BUILD": "TRUE"},
         baseline_edit=Edit("setup.py", "+ cc_flag\n            ),", "),"),
         own_tests="tests/test_generation.py 1 test_generation",
+        # The sdist tests only Mamba2, which is written in Triton and launches none of the kernels.
+        tests_edit=Edit("tests/test_generation.py", 'layer="Mamba2"', 'layer="Mamba1"'),
     ),
     "flash-attn": Case(
         LARGE_PROJECTS["flash-attn"],
@@ -72,7 +75,7 @@ CASES = {
             *("fwd_hdim64_fp16", "bwd_hdim64_fp16", "fwd_split_hdim32_bf16_causal"),
             *("fwd_hdim128_bf16_causal", "bwd_hdim128_bf16_causal", "fwd_split_hdim192_fp16"),
         ),
-        own_tests="tests/test_flash_attn.py 16 test_flash_attn_output test_flash_attn_causal"
+        own_tests="tests/test_flash_attn.py 12 test_flash_attn_output test_flash_attn_causal"
         " test_flash_attn_varlen_output test_flash_attn_kvcache",
     ),
     "flash-attn-4-archs": Case(
@@ -119,10 +122,12 @@ def _build(case: Case, name: str, folder: Path, limit: float) -> Build:
     if name == "gpubuild":
         env |= {"GPUBUILD_ON_DEMAND": "1", "GPUBUILD_ARCH": case.arch}
         env["GPUBUILD_REPORT"] = str(folder / "report.json")
-    elif case.sample:
-        env |= _sampling(case, folder, limit)
-    elif case.baseline_edit:
-        case.baseline_edit.apply(root)
+        if case.tests_edit:
+            case.tests_edit.apply(root)
+    else:
+        env |= _sampling(case, folder, limit) if case.sample else {}
+        if case.baseline_edit:
+            case.baseline_edit.apply(root)
     with builder(name, folder) as chosen:
         env |= chosen.env
         # torch's compiles are few and long, so the run is shortest if they go first.

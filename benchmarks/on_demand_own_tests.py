@@ -48,7 +48,7 @@ def run_case(file: str, name: str, seed: int, fixed: list[str]) -> str:
 def main(file: str, count: str, *words: str) -> None:
     names, fixed = [w for w in words if "=" not in w], [w for w in words if "=" in w]
     cases = [(file, names[seed % len(names)], seed, fixed) for seed in range(int(count))]
-    with multiprocessing.get_context("spawn").Pool(min(len(cases), 8)) as pool:
+    with multiprocessing.get_context("spawn").Pool(min(len(cases), 12)) as pool:
         outcomes = collections.Counter(pool.starmap(run_case, cases, chunksize=1))
     print(", ".join(f"{number} {outcome}" for outcome, number in outcomes.items()))
 

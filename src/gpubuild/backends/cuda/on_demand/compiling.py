@@ -16,6 +16,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -38,8 +39,10 @@ from gpubuild.engine.waiting import stop, within
 T = TypeVar("T")
 
 _PTX, _CUBIN, _LOWERED, _IR = "unit.ptx", "unit.cubin", "unit.gpu", "unit.ltoir"
-# How much longer than the first kernel the IR may take, and still be waited for.
+# How much longer than the first kernel the IR may take, and still be waited for: whichever is more.
+# Heavy kernels share most of their templates, so the IR of all takes little longer than one does.
 _IR_GRACE_SECONDS = 5.0
+_IR_GRACE_SHARE = 0.2
 # Every shard parses the whole source, so one with fewer kernels would gain nothing.
 _KERNELS_PER_SHARD = 24
 _MOST_SHARDS = 6
@@ -90,23 +93,23 @@ class SourceCompiler:
                 return await self._fatbin_apart(code, ptx, name)
         tries_ir = shards is None and self._suits_lto(arch)
         making_ir = [asyncio.ensure_future(self._make_ir(code, spare_cores))] if tries_ir else []
+        started = time.monotonic()
         try:
             made = await self._alone(arch, name)
             fatbin = await self._fatbin_apart(code, made[_PTX], name) if made else None
-            if made and fatbin and making_ir:
-                await self._keep_ir_if_quick(arch, making_ir[0], made[_LOWERED])
+            if fatbin and making_ir:
+                await self._keep_ir_if_quick(arch, making_ir[0], time.monotonic() - started)
             return fatbin
         finally:
             await stop(making_ir)
 
     async def _keep_ir_if_quick(
-        self, arch: str, making_ir: Awaitable[list[Blob | None]], one_kernel: Blob
+        self, arch: str, making_ir: Awaitable[list[Blob | None]], kernel_seconds: float
     ) -> None:
-        # A kernel that unfolds into more than the source's text costs more than parsing that.
-        is_heavy = one_kernel.size > self._text(self._source.passes[arch].texts[0]).size
+        grace = max(_IR_GRACE_SECONDS, _IR_GRACE_SHARE * kernel_seconds)
         shards: list[Blob | None] = []
         with contextlib.suppress(asyncio.TimeoutError):
-            shards = await within(0 if is_heavy else _IR_GRACE_SECONDS, making_ir)
+            shards = await within(grace, making_ir)
         self._store.save(self._ir_key(arch), [each and [each.digest, each.size] for each in shards])
 
     def _read(self, blob: Blob) -> str:

@@ -26,7 +26,7 @@ extern "C" int answer() { return scale<int><<<1, 1>>>(nullptr), __builtin_LINE()
 """
 STATEMENTS = [
     "*x = twice(*x);",
-    "*x = thrice(*x);",
+    "*x += thrice(*x);",
     "*x = ++counter + constants[1] + managed;",
     "static __device__ int calls; *x = ++calls;",
     "*x = table<T>[*x];",

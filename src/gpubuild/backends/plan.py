@@ -23,6 +23,7 @@ class Text:
 
     views: Mapping[str, Result]
     steps: tuple[Step, ...]
+    is_filtered: bool = field(default=False, kw_only=True)  # by a `TextFilter`
 
 
 @dataclass(frozen=True)

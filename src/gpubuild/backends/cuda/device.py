@@ -99,7 +99,8 @@ class DeviceSteps:
         )
         # These go ahead of host sources, since a longer chain waits for them.
         steps = tuple(replace(step, priority=step.priority + 1) for step in steps)
-        return Text(dict(zip(flags, await gather(map(engine.run, steps)), strict=True)), steps)
+        views = dict(zip(flags, await gather(map(engine.run, steps)), strict=True))
+        return Text(views, steps, is_filtered=text_filter is not None)
 
     def tool_step(
         self,

@@ -26,7 +26,7 @@ _OUTLASTS_BODY = re.compile(
 _QUIET = "#pragma nv_diag_suppress 177, 550, 2912\n"
 
 
-def _bodies(text: str) -> Iterator[tuple[int, int]]:
+def bodies(text: str) -> Iterator[tuple[int, int]]:
     """What lies between the braces of each kernel. One with an unusual head is passed over."""
     if _KERNEL not in text:
         return
@@ -52,7 +52,7 @@ def rewritten(text: str, prelude: str, new_body: Callable[[str], str]) -> str:
     text = fold_raw_strings(text)
     first_marker = text[: text.find("\n") + 1]
     parts, position = [first_marker, _QUIET, prelude], 0
-    for start, end in _bodies(text):
+    for start, end in bodies(text):
         parts += [text[position:start], new_body(text[start:end])]
         position = end
     return unfold_raw_strings("".join([*parts, text[position:]]))

@@ -1,6 +1,6 @@
 """One CUDA source as separate steps, each cached and queued on its own.
 
-preprocess -> cudafe++ ----------------> preprocess -> compile
+preprocess -> renumber -> cudafe++ ----> preprocess -> compile
 preprocess -> cicc (last arch: stub) --^
 preprocess -> cicc -> ptxas -----------> fatbinary -> embed
 """
@@ -8,6 +8,7 @@ preprocess -> cicc -> ptxas -----------> fatbinary -> embed
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 from collections.abc import Awaitable, Mapping
 from dataclasses import replace
@@ -15,8 +16,10 @@ from dataclasses import replace
 from gpubuild.backends.cuda.deferrable import obstacle
 from gpubuild.backends.cuda.device import FATBIN, STUB, DeviceSteps, PassOutput
 from gpubuild.backends.cuda.flags import is_relocatable
+from gpubuild.backends.cuda.host_lines import MovableText, movable_text
 from gpubuild.backends.cuda.recipe import PLACEHOLDER_PREFIX
 from gpubuild.backends.cuda.setup import Setup
+from gpubuild.backends.cuda.stubs import with_fixed_names, without_lines
 from gpubuild.backends.host import flags as hostflags
 from gpubuild.backends.host.preprocess import (
     DEPFILE_FLAGS,
@@ -28,6 +31,7 @@ from gpubuild.backends.host.preprocess import (
 from gpubuild.backends.host.units import OBJECT, compile_step
 from gpubuild.backends.plan import Compiled, Text, TextFilter, TextUnit
 from gpubuild.engine import Blob, Engine, Program, Result, Step, StepFailed, gather
+from gpubuild.engine.step import fingerprint
 from gpubuild.flags.host import (
     grouped,
 )
@@ -123,13 +127,14 @@ class SplitUnit(TextUnit):
     async def _host(
         self,
         engine: Engine,
-        text: Text,
+        host_view: Blob,
         stub: Awaitable[Result],
-        fatbin: Awaitable[tuple[Blob, list[PassOutput]]] | None,
+        fatbin: Awaitable[tuple[Blob, list[PassOutput]]] | None = None,
+        *,
         as_assembly: bool = False,
+        has_real_lines: bool = True,
     ) -> tuple[Blob, str]:
         """The host object and its warnings. With no `fatbin` it only refers to one."""
-        host_view = text.views["host"][TEXT]
         step = self._device.front_end_step(engine, self._recipe.cudafe, host_view, [_HOST_CODE], 4)
         try:
             front = await engine.run(step)
@@ -139,7 +144,9 @@ class SplitUnit(TextUnit):
             if self._setup.extension.front_door == "load":
                 await asyncio.shield(stub)
             raise
-        inputs = {_HOST_CODE: front[_HOST_CODE], STUB: (await asyncio.shield(stub))[STUB]}
+        stubs = with_fixed_names(engine.store.read((await asyncio.shield(stub))[STUB]))
+        stubs = stubs if has_real_lines else without_lines(stubs)
+        inputs = {_HOST_CODE: front[_HOST_CODE], STUB: engine.store.put(stubs)}
         reference = _FATBIN_REFERENCE.format(symbol=self._symbol).encode()
         inputs[FATBIN] = (
             (await asyncio.shield(fatbin))[0] if fatbin else engine.store.put(reference)
@@ -149,14 +156,60 @@ class SplitUnit(TextUnit):
         )
         return result[OBJECT], front.log + result.log
 
-    async def _fatbin_object(
-        self, engine: Engine, fatbin: Awaitable[tuple[Blob, list[PassOutput]]]
+    async def _host_apart(
+        self,
+        engine: Engine,
+        text: Text,
+        movable: MovableText | None,
+        stub: Awaitable[Result],
+        as_assembly: bool = False,
     ) -> tuple[Blob, str]:
-        definition = engine.store.put(_FATBIN_DEFINITION.format(symbol=self._symbol).encode())
+        """As `_host`, from the `movable` text unless a compiler objects to that."""
+        compile_host = functools.partial(self._host, engine, stub=stub, as_assembly=as_assembly)
+        if movable is None:
+            return await compile_host(text.views["host"][TEXT])
+        # A failed step is not cached, so without this record every build would try again.
+        key = fingerprint("needs its real lines", self.command, movable.blob.digest)
+        if not engine.store.load(key):
+            try:
+                view = movable.with_values(engine) if as_assembly else movable.blob
+                made, log = await compile_host(view, has_real_lines=False)
+                if movable.lines.symbol not in (log := movable.lines.restored(log)):
+                    return made, log
+            except StepFailed as failure:
+                if failure.outcome.starved:
+                    raise
+        made, log = await compile_host(text.views["host"][TEXT])
+        engine.store.save(key, True)
+        return made, log
+
+    async def _fatbin_object(
+        self,
+        engine: Engine,
+        fatbin: Awaitable[tuple[Blob, list[PassOutput]]],
+        movable: MovableText | None,
+    ) -> tuple[Blob, str]:
+        code = movable.lines.definitions() if movable else ""
+        code += _FATBIN_DEFINITION.format(symbol=self._symbol)
+        definition = engine.store.put(code.encode("latin-1"))
         inputs = {_HOST_CODE: definition, FATBIN: (await asyncio.shield(fatbin))[0]}
         text = await self._host_text(engine, inputs, "fatbin")
         step = replace(self._compile_step(text), tool="embed", memory_mb=200, priority=100)
         return (await engine.run(step))[OBJECT], ""
+
+    async def _objects(
+        self,
+        engine: Engine,
+        text: Text,
+        stub: Awaitable[Result],
+        fatbin: Awaitable[tuple[Blob, list[PassOutput]]],
+    ) -> list[tuple[Blob, str]]:
+        """Each object with its warnings. The host code's comes first."""
+        if not self._fatbin_apart:
+            return [await self._host(engine, text.views["host"][TEXT], stub, fatbin)]
+        movable = await movable_text(engine, self._setup, self._device, text)
+        host = self._host_apart(engine, text, movable, stub)
+        return await gather([host, self._fatbin_object(engine, fatbin, movable)])
 
     async def compile_text(self, engine: Engine, text: Text) -> Compiled:
         if embeds_files(engine, text.views["host"]):
@@ -167,25 +220,26 @@ class SplitUnit(TextUnit):
         passes = [self._device.images(engine, device, ciccs[device.arch]) for device in devices]
         fatbin = asyncio.ensure_future(self._device.fatbin(engine, passes))
         stub = ciccs[self._recipe.stub_maker.arch]
-        chains = [self._host(engine, text, stub, None if self._fatbin_apart else fatbin)]
-        if self._fatbin_apart:
-            chains.append(self._fatbin_object(engine, fatbin))
-        objects = [asyncio.ensure_future(chain) for chain in chains]
-        await gather([*ciccs.values(), fatbin, *objects])
+        made = asyncio.ensure_future(self._objects(engine, text, stub, fatbin))
+        await gather([*ciccs.values(), fatbin, made])
+        objects = made.result()
         images = fatbin.result()[1]
         logs = [
             *(view.log for view in text.views.values()),
             *(image.result.log for image in images),
         ]
         return Compiled(
-            tuple(each.result()[0] for each in objects),
-            "".join(dict.fromkeys([*logs, objects[0].result()[1]])),
+            tuple(blob for blob, _ in objects),
+            "".join(dict.fromkeys([*logs, objects[0][1]])),
             {image.target: image.blob for image in images},
             text.steps,
             ptxas_steps=tuple(image.ptxas for image in images if image.ptxas),
         )
 
     async def host_assembly(self, engine: Engine, text: Text) -> Blob:
-        stub = await self._device.cicc(engine, text, self._recipe.stub_maker)
-        ready = asyncio.sleep(0, stub)
-        return (await self._host(engine, text, ready, None, as_assembly=True))[0]
+        stub = asyncio.ensure_future(self._device.cicc(engine, text, self._recipe.stub_maker))
+        await stub
+        movable = None
+        if self._fatbin_apart:
+            movable = await movable_text(engine, self._setup, self._device, text)
+        return (await self._host_apart(engine, text, movable, stub, as_assembly=True))[0]

@@ -151,7 +151,7 @@ class DeferredUnit(SplitUnit):
         self, engine: Engine, text: Text, stub: asyncio.Future[Result]
     ) -> tuple[Blob, str]:
         emptied = await self._without_bodies(engine, text, "host", "host")
-        return await self._host(engine, emptied, stub, None)
+        return await self._host(engine, emptied.views["host"][TEXT], stub)
 
     def _words(self, command: ToolCommand) -> list[str]:
         ((_, *words),) = self._device.tool_step(command, {}, ()).commands

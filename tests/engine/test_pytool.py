@@ -14,6 +14,8 @@ TOOLS = (
     "narrowing.tool.main",
     "narrowing.tool.shortlist",
     "backends.host.markers",
+    "backends.cuda.movable_lines",
+    "backends.cuda.ptxas_note",
     "backends.cuda.on_demand.archive",
     "backends.cuda.on_demand.bodies",
     "backends.hip.hipify_tool",

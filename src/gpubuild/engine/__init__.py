@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from gpubuild.engine.step import DEPFILE, SCRATCH, Blob, Program, Result, Step
+from gpubuild.engine.step import DEPFILE, SCRATCH, THREADS, Blob, Program, Result, Step
 
 if TYPE_CHECKING:
     from gpubuild.engine.runner import Engine, StepFailed, gather
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DEPFILE",
     "SCRATCH",
+    "THREADS",
     "Blob",
     "Engine",
     "Program",

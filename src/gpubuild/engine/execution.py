@@ -64,6 +64,8 @@ class LocalExecutor:
             with scratch_folder() as folder:
                 for input_name, blob in step.inputs.items():
                     write_input(folder, input_name, self.store.read(blob))
+                if step.carried and (earlier := self.cache.carried(step)):
+                    write_input(folder, step.carried, earlier)
                 outcome, read, snapshot = self._run_until_stable(step, folder, cancellation)
                 outcome, outputs = collect_outputs(step, folder, outcome)
             for path in filter(self.files.was_replaced, step.executables):
@@ -74,6 +76,7 @@ class LocalExecutor:
             blobs = {output: self.store.put(data) for output, data in outputs.items()}
             result = Result(blobs, outcome.log)
             self.cache.note_peak(step, outcome.memory_mb)
+            self.cache.note_carried(step, result)
             root = str(step.cwd or "")
             used = {under(root, path) for path in (*read, *step.reads)}
             if not self.files.changed(used):

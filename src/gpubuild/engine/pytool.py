@@ -17,6 +17,7 @@ TOOL_SOURCES = (
     "backends/host/markers.py",
     "backends/cuda/kernel_bodies.py",
     "backends/cuda/movable_lines.py",
+    "backends/cuda/ptxas_note.py",
     "backends/cuda/on_demand/archive.py",
     "backends/cuda/on_demand/bodies.py",
     "backends/hip/hipify_tool.py",

@@ -9,9 +9,10 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,12 +21,14 @@ from gpubuild.engine.cache.lookup import Key, StepCache
 from gpubuild.engine.cache.store import LostBlob, Store
 from gpubuild.engine.execution import LocalExecutor
 from gpubuild.engine.jobserver import Jobserver
+from gpubuild.engine.priorities import Priorities
 from gpubuild.engine.process import Cancellation, Outcome
 from gpubuild.engine.remote.bundle import Bundle
 from gpubuild.engine.scheduler import ALONE, Scheduler
 from gpubuild.engine.slots import MachineSlots
 from gpubuild.engine.step import Blob, Result, Step
 from gpubuild.engine.threads import Threads
+from gpubuild.engine.waiting import within
 from gpubuild.environment import Environment
 from gpubuild.events import Listener, Note, StepFinished, StepStarted
 
@@ -34,6 +37,9 @@ if TYPE_CHECKING:
     from gpubuild.engine.remote.shared import SharedCache
 
 T = TypeVar("T")
+
+_MOST_THREADS = 4  # of one step, which leaves idle cores for the next
+_IDLE_CORE_SECONDS = 0.05  # a core that takes longer to get is not idle
 
 
 class StepFailed(Exception):
@@ -81,6 +87,7 @@ class Engine:
         # As for a sub-make, a number of jobs that the user gave overrides the jobserver.
         self._jobserver = Jobserver(None if jobs_are_explicit else environment)
         self._machine = MachineSlots(environment, jobs)
+        self._priorities = Priorities(store)
         self._threads = Threads()
         self._listener = listener
         self._epoch = time.monotonic()
@@ -94,6 +101,8 @@ class Engine:
     def close(self) -> None:
         self._threads.shutdown()
         self._jobserver.close()
+        with contextlib.suppress(OSError):  # it must not hide why a build failed
+            self._priorities.save()
 
     def changed_files(self) -> list[str]:
         """Files that changed after a step read them. If any did, the results may not agree."""
@@ -146,6 +155,7 @@ class Engine:
             self._readers.append((step, key))
         for blob in result.outputs.values():
             makers[blob.digest] = record.id
+        self._priorities.note_result(record.id, step, record.needs)
         return result
 
     def _note_untracked(self, step: Step, key: Key) -> None:
@@ -170,9 +180,13 @@ class Engine:
                 result = await asyncio.to_thread(self._adopt, step, key, bundle)
                 self._listener(replace(record, output=result.log, where="shared cache"))
                 return replace(result, cached=True)
+            will_wait = bool(self._cluster) or not self._scheduler.has_room
+            step = replace(step, priority=self._priorities.of(step, will_wait))
             made, seconds = await self._send(step, key, record) or await self._run_here(
                 step, key, record
             )
+        if not made.cached:
+            self._priorities.note_run(record.id, step, seconds)
         if shared and not made.cached:
             shared.put(key.digest, lambda: self._to_share(made, seconds))
         return made
@@ -236,19 +250,39 @@ class Engine:
         self._listener(Note(f"{what} ran out of memory or was killed; running it again alone"))
         return await self._admit(step, key, record, ALONE)
 
+    @contextlib.asynccontextmanager
+    async def _core(self, priority: float, memory_mb: int) -> AsyncIterator[Callable[[], None]]:
+        """Hold a core and this much memory. Gives a function that frees the machine's slot."""
+        # The machine's slot comes last, so that whoever holds one waits for nothing else.
+        async with (
+            self._scheduler.slot(priority, memory_mb),
+            self._jobserver.job(),
+            self._machine.slot(memory_mb) as free_slot,
+        ):
+            yield free_slot
+
+    async def _with_idle_cores(
+        self, step: Step, memory_mb: int, held: contextlib.AsyncExitStack
+    ) -> Step:
+        """The step to run, after taking the idle cores that it can use."""
+        cores = 1
+        with contextlib.suppress(asyncio.TimeoutError):
+            while step.threaded and cores < _MOST_THREADS and self._scheduler.has_room:
+                core = self._core(-math.inf, memory_mb // 2)
+                await within(_IDLE_CORE_SECONDS, held.enter_async_context(core))
+                cores += 1
+        return step.on_cores(cores) if cores > 1 else step
+
     async def _admit(
         self, step: Step, key: Key, record: StepFinished, memory_mb: int
     ) -> tuple[Result, float]:
         """Wait for a core and this much memory, and then run the step in a thread."""
         loop = asyncio.get_running_loop()
-        # The machine's slot comes last, so that whoever holds one waits for nothing else.
-        async with (
-            self._scheduler.slot(step.priority, memory_mb),
-            self._jobserver.job(),
-            self._machine.slot(memory_mb) as free_slot,
-        ):
+        async with contextlib.AsyncExitStack() as held:
+            free_slot = await held.enter_async_context(self._core(step.priority, memory_mb))
+            step = await self._with_idle_cores(step, memory_mb, held)
             self._listener(StepStarted(record.id, step.tool, step.source, step.arch))
-            record = replace(record, started=self._now())
+            record = replace(record, started=self._now(), commands=step.argvs("."))
             cancellation = Cancellation()
             # If another build is running the same step, waiting for it needs no core.
             on_wait = functools.partial(loop.call_soon_threadsafe, free_slot)

@@ -49,6 +49,11 @@ class Scheduler:
         self._jobs = jobs
         self._dispatch_soon()
 
+    @property
+    def has_room(self) -> bool:
+        """Whether a job is free that no step is waiting for."""
+        return self._running + len(self._waiting) < self._jobs
+
     @contextlib.asynccontextmanager
     async def slot(self, priority: float, memory_mb: int) -> AsyncIterator[None]:
         """Wait for a turn, and hold one job and `memory_mb` until the `async with` block ends."""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 # Stands for the step's private folder in a command. No argument of a user's can hold a NUL.
 SCRATCH = "\0scratch\0"
+# Stands for the number of cores that a step was given, in its `threaded` commands.
+THREADS = "\0threads\0"
 DEPFILE = "inputs.d"
 
 _to_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -85,6 +87,12 @@ class Step:
     owner: str = ""
     source: str | None = None
     arch: str | None = None
+    # The name of an input, and a guess from its content at seconds to add to the priority.
+    estimate: tuple[str, Callable[[bytes], float]] | None = None
+    # An output that the step's next run finds in its folder. It may save time, and nothing else.
+    carried: str | None = None
+    # Commands with the same outputs, which run in place of the others if cores are idle.
+    threaded: tuple[tuple[str | Program, ...], ...] = ()
 
     @property
     def self_contained(self) -> bool:
@@ -97,7 +105,16 @@ class Step:
 
     @property
     def executables(self) -> list[str]:
-        return [argv[0].path for argv in self.commands if isinstance(argv[0], Program)]
+        argvs = (*self.commands, *self.threaded)
+        return [argv[0].path for argv in argvs if isinstance(argv[0], Program)]
+
+    def on_cores(self, count: int) -> Step:
+        """The step that runs the `threaded` commands."""
+        commands = tuple(
+            tuple(w.replace(THREADS, str(count)) if isinstance(w, str) else w for w in argv)
+            for argv in self.threaded
+        )
+        return replace(self, commands=commands)
 
     def argvs(self, scratch: str) -> tuple[tuple[str, ...], ...]:
         def spelled(word: str | Program) -> tuple[str, ...]:

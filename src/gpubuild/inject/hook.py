@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from gpubuild.inject.compiler_calls import catch_compilers
+from gpubuild.inject.deferred_torch import defer_torch
 from gpubuild.inject.script_watch import watch_for_torch
 
 # As JSON, the user's folder and the command that fetches packages. Only `install` sets it.
@@ -81,6 +82,8 @@ def install(overlay: str) -> None:
     names = abi_folders(importlib.machinery.EXTENSION_SUFFIXES[0])
     sys.meta_path.insert(0, _Redirect([os.path.join(overlay, DEPENDENCIES, n) for n in names]))
     watch_for_torch()
+    if sys.platform == "linux":
+        defer_torch()
     if (launcher := at_start.get(_LAUNCHER_VARIABLE)) and _IN_STEP_VARIABLE not in at_start:
         catch_compilers(launcher)
     installer = os.environ.get(INSTALLER_VARIABLE)  # noqa: TID251

@@ -13,7 +13,7 @@ from gpubuild.machine.compiler import HostCompiler
 from gpubuild.narrowing.tool.torch_layout import OPERATOR_LISTS
 
 REPORT = "narrowing.json"  # the output in which the tool says what it did
-_LAYOUT = "torch-layout.json"
+_LAYOUT, _SELECTION = "torch-layout.json", "selection.json"
 
 
 def _host_view(preprocess: Argv) -> str:
@@ -36,7 +36,8 @@ class Narrowing:
         return replace(
             step,
             commands=self._commands(step, compiler),
-            outputs=(*step.outputs, REPORT),
+            outputs=(*step.outputs, REPORT, _SELECTION),
+            carried=_SELECTION,
             inputs={_LAYOUT: self.layout},
             memory_mb=350,
         )
@@ -56,6 +57,7 @@ class Narrowing:
             "device" if for_device else _host_view(preprocess),
             f"{SCRATCH}/{TEXT}",
             f"{SCRATCH}/{REPORT}",
+            f"{SCRATCH}/{_SELECTION}",
         )
         from gpubuild.narrowing.tool import shortlist  # a build with no torch never needs it
 

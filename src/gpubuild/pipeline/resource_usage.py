@@ -41,7 +41,7 @@ async def show_resource_usage(
 
 def _verbose(ptxas: Step) -> Step:
     (command,) = ptxas.commands
-    return replace(ptxas, commands=((*command, "--verbose"),), outputs=())
+    return replace(ptxas, commands=((*command, "--verbose"),), outputs=(), threaded=())
 
 
 def _why_unmeasured(plan: Plan) -> str:

@@ -73,7 +73,7 @@ def test_a_list_of_the_users_own_is_not_hidden(tiny):
 
 def test_real_torch_narrows_to_the_same_code_either_way(work):
     root = str(metadata.distribution("torch").locate_file("torch/include"))
-    body = "return torch::zeros({2}) + at::sum(x).sqrt_();"
+    body = "return torch::zeros({2}) + at::sum(x).sqrt_() + at::scatter(x, 0, x, x);"
     work.write("a.cpp", f"#include <torch/types.h>\nat::Tensor f(at::Tensor x) {{ {body} }}\n")
     layout, folder = examine(root, False), str(work.root / shortlist.FOLDER)
     layout_file = work.write("layout.json", layout.to_json())

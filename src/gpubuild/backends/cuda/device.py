@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import re
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gpubuild.backends.cuda import ptxas_note
 from gpubuild.backends.cuda.dryrun import SOURCE
+from gpubuild.backends.cuda.effort import kernel_seconds
 from gpubuild.backends.cuda.flags import is_relocatable
 from gpubuild.backends.cuda.recipe import (
     DevicePass,
@@ -19,7 +22,8 @@ from gpubuild.backends.cuda.recipe import (
 from gpubuild.backends.cuda.setup import Setup
 from gpubuild.backends.host.preprocess import TEXT, megabytes, preprocess_step
 from gpubuild.backends.plan import Text, TextFilter
-from gpubuild.engine import Blob, Engine, Result, Step, gather
+from gpubuild.engine import THREADS, Blob, Engine, Result, Step, gather
+from gpubuild.engine.pytool import python_tool
 from gpubuild.engine.step import fingerprint
 from gpubuild.flags.host import (
     has_debug_info,
@@ -28,6 +32,8 @@ from gpubuild.flags.nvcc import values
 from gpubuild.model import Source
 
 MODULE_ID, STUB, FATBIN = "unit.module_id", "unit.stub.c", "unit.fatbin.c"
+# ptxas can compile the kernels of a file side by side. Less PTX than this takes only seconds.
+_THREADS_OPTION, _LEAST_MB_FOR_THREADS, _FIRST_CUDA_WITH_THREADS = "--split-compile", 1, (12, 9)
 
 
 @dataclass(frozen=True)
@@ -97,8 +103,11 @@ class DeviceSteps:
             )
             for view, words in flags.items()
         )
-        # These go ahead of host sources, since a longer chain waits for them.
-        steps = tuple(replace(step, priority=step.priority + 1) for step in steps)
+        # These go ahead of host sources, and a long file first, as its chain may be the longest.
+        lead = 1.0
+        with contextlib.suppress(OSError):  # the step will report it
+            lead += min(os.path.getsize(setup.context.root / self.path) / 10_000, 10)
+        steps = tuple(replace(step, priority=step.priority + lead) for step in steps)
         views = dict(zip(flags, await gather(map(engine.run, steps)), strict=True))
         return Text(views, steps, is_filtered=text_filter is not None)
 
@@ -148,11 +157,21 @@ class DeviceSteps:
         images = {fixed_name(name) for name in device.cicc.files if name in later}
         # Every pass keeps its stub, so that a pass need not run again on becoming the last.
         outputs = sorted(images - {FATBIN} | {STUB})
-        seconds_per_mb = 4 if device is self.recipe.stub_maker else 2.5
+        seconds_per_mb = 1.4 if device is self.recipe.stub_maker else 0.5
         step = self.front_end_step(
             engine, device.cicc, text.views[device.arch][TEXT], outputs, seconds_per_mb
         )
-        return engine.run(replace(step, arch=device.arch))
+        return engine.run(replace(step, arch=device.arch, estimate=(TEXT, kernel_seconds)))
+
+    def _able_to_thread(self, ptxas: Step) -> Step:
+        (command,) = ptxas.commands
+        is_chosen_by_user = any("split-compile" in str(word) for word in command[1:])
+        if is_chosen_by_user or self._setup.toolkit.version < _FIRST_CUDA_WITH_THREADS:
+            return ptxas
+        # The option is there in either case, since the cubin records it.
+        alone, threaded = ((*command, f"{_THREADS_OPTION}={count}") for count in (1, THREADS))
+        evened = ((*python_tool(ptxas_note.__name__), cubin) for cubin in ptxas.outputs)
+        return replace(ptxas, commands=(alone,), threaded=(threaded, *evened))
 
     async def images(
         self, engine: Engine, device: DevicePass, cicc: Awaitable[Result]
@@ -172,7 +191,8 @@ class DeviceSteps:
             ptx, target = made["unit.ptx"], ptxas.value("-arch")
             step = self.tool_step(ptxas, {"unit.ptx": ptx}, list(map(fixed_name, outputs)))
             size = megabytes(ptx)
-            step = replace(step, arch=target, memory_mb=int(100 + 60 * size), priority=3 * size)
+            step = replace(step, arch=target, memory_mb=int(100 + 60 * size), priority=5 * size)
+            step = self._able_to_thread(step) if size >= _LEAST_MB_FOR_THREADS else step
             result = await engine.run(step)
             for name in outputs:
                 images[name] = PassOutput(target, result, fixed_name(name), step)

@@ -135,7 +135,8 @@ class SplitUnit(TextUnit):
         has_real_lines: bool = True,
     ) -> tuple[Blob, str]:
         """The host object and its warnings. With no `fatbin` it only refers to one."""
-        step = self._device.front_end_step(engine, self._recipe.cudafe, host_view, [_HOST_CODE], 4)
+        cudafe = self._recipe.cudafe
+        step = self._device.front_end_step(engine, cudafe, host_view, [_HOST_CODE], 1.8)
         try:
             front = await engine.run(step)
         except StepFailed:

@@ -18,8 +18,8 @@ Argv = tuple[str | Program, ...]
 TEXT = "unit.ii"
 DEPFILE_FLAGS = ("-MD", "-MF", f"{SCRATCH}/{DEPFILE}", "-MT", "unit")
 
-# Preprocessing goes first, since only its output tells how long the rest will take.
-_PRIORITY = 1000.0
+# Only its output tells how long the rest will take, so only chains known to be long go before it.
+_PRIORITY = 30.0
 
 
 def preprocess_step(

@@ -33,6 +33,11 @@ _PREPROCESSED = {"c++": "c++-cpp-output", "c": "cpp-output"}
 LANGUAGES = (*_PREPROCESSED, "assembler-with-cpp")
 
 
+def _binding_seconds(text: bytes) -> float:
+    """Each function that pybind11 or torch binds instantiates templates of its own."""
+    return 0.6 * text.count(b".def(")
+
+
 def compile_step(
     compiler: HostCompiler,
     flags: Sequence[str],
@@ -53,7 +58,8 @@ def compile_step(
         {TEXT: text},
         env=hostflags.keyed_variables(compiler.environment),
         memory_mb=int(150 + 140 * megabytes(text)),
-        priority=2 * megabytes(text),
+        priority=megabytes(text),
+        estimate=(TEXT, _binding_seconds),
         owner=owner,
         source=source,
     )

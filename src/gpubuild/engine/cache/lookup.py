@@ -17,6 +17,7 @@ for a link.
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -70,6 +71,10 @@ def _history_key(step: Step, topic: str) -> str:
     It names only the step's place in the build, so it stays the same when a source or flag changes.
     """
     return fingerprint(topic, step.owner, step.tool, step.source, step.arch, step.outputs)
+
+
+def _carrying_key(step: Step) -> str:
+    return _history_key(step, fingerprint("carried", [each.identity for each in step.programs]))
 
 
 def _has_volatile_macro(step: Step) -> bool:
@@ -215,6 +220,18 @@ class StepCache:
             entry["candidates"] = snapshot.candidates_digest
             manifest += self._manifest(key)
         self._store.save(key.digest, manifest[:_MAX_MANIFEST_ENTRIES])
+
+    def carried(self, step: Step) -> bytes | None:
+        """Return the output that the same programs left for this step, if it is still there."""
+        with contextlib.suppress(LostBlob):
+            if step.carried and (record := self._store.load(_carrying_key(step))):
+                return self._store.read(Blob(*record))
+        return None
+
+    def note_carried(self, step: Step, result: Result) -> None:
+        if step.carried:
+            blob = result[step.carried]
+            self._store.save(_carrying_key(step), [blob.digest, blob.size])
 
     def memory_mb(self, step: Step) -> int:
         """Return the memory to reserve: the step's estimate, or its previous peak if higher."""

@@ -43,7 +43,7 @@ _MARKER_WITHOUT_FLAGS = re.compile(r'(\n# [0-9]+ "[^\n]*")(?=\n|\Z)')
 _SYSTEM_HEADER_FLAG = " 3"
 
 
-class _Cut(NamedTuple):
+class Cut(NamedTuple):
     """A range of text to remove. Its line breaks stay, between `opening` and `closing`."""
 
     start: int
@@ -57,13 +57,13 @@ def joined_code(pieces: Sequence[Piece | None]) -> str:
     return masked("".join(piece.text if piece else FOREIGN_PLACEHOLDER for piece in pieces))
 
 
-def cut(pieces: Sequence[Piece | None], index: DeclarationIndex, rule: KeepRule) -> None:
-    """Edit the pieces in place. The index must have been made from their `joined_code`."""
+def cuts_for(index: DeclarationIndex, rule: KeepRule) -> list[Cut]:
+    """Return what has to go from the index's code, in order."""
     by_start = {declaration.start: declaration for declaration in index.declarations}
 
-    def cuts_in_block(block: list[Statement]) -> tuple[list[_Cut], bool]:
+    def cuts_in_block(block: list[Statement]) -> tuple[list[Cut], bool]:
         """Return the cuts in order, and whether any statement of the block stays."""
-        cuts: list[_Cut] = []
+        cuts: list[Cut] = []
         any_stays = False
         for statement in block:
             if statement.block is None:
@@ -77,11 +77,11 @@ def cut(pieces: Sequence[Piece | None], index: DeclarationIndex, rule: KeepRule)
                 cuts += inner_cuts
                 any_stays = True
             else:
-                cuts.append(_Cut(statement.start, statement.end))
+                cuts.append(Cut(statement.start, statement.end))
         return cuts, any_stays
 
     cuts, _ = cuts_in_block(index.statements)
-    _apply(pieces, _merged(cuts))
+    return list(_merged(cuts))
 
 
 def _stays_even_if_empty(block: Statement, index: DeclarationIndex) -> bool:
@@ -91,16 +91,16 @@ def _stays_even_if_empty(block: Statement, index: DeclarationIndex) -> bool:
     return index.code.find(FOREIGN_PLACEHOLDER, block.body_start, block.end) >= 0
 
 
-def _cuts_in_declaration(declaration: Declaration, rule: KeepRule) -> list[_Cut]:
+def _cuts_in_declaration(declaration: Declaration, rule: KeepRule) -> list[Cut]:
     """Return the cuts inside a declaration that stays: its body, or some of its members."""
     if declaration in rule.emptied:
         body_end = declaration.body_start + len(declaration.body.rstrip())
         if not becomes_a_declaration(declaration):
-            return [_Cut(declaration.body_start, body_end, f"{{ {TRAP_CALL}", "}")]
+            return [Cut(declaration.body_start, body_end, f"{{ {TRAP_CALL}", "}")]
         first_token = declaration.body_start - len(declaration.head.lstrip())
         return [
-            _Cut(first_token, first_token, TRAP_TAG),
-            _Cut(start_of_emptied_text(declaration), body_end, ";"),
+            Cut(first_token, first_token, TRAP_TAG),
+            Cut(start_of_emptied_text(declaration), body_end, ";"),
         ]
     cuts = []
     if declaration.kind == CLASS:
@@ -108,24 +108,24 @@ def _cuts_in_declaration(declaration: Declaration, rule: KeepRule) -> list[_Cut]
             if member in rule.kept:
                 cuts += _cuts_in_declaration(member, rule)
             else:
-                cuts.append(_Cut(member.start, member.end))
+                cuts.append(Cut(member.start, member.end))
     return cuts
 
 
-def _merged(cuts: list[_Cut]) -> Iterator[_Cut]:
+def _merged(cuts: list[Cut]) -> Iterator[Cut]:
     """Join the cuts that touch and insert nothing, so that there are fewer to apply."""
-    last = _Cut(0, 0)
+    last = Cut(0, 0)
     for each in cuts:
         if each.start == last.end and not (each.opening or last.opening):
-            last = _Cut(last.start, each.end)
+            last = Cut(last.start, each.end)
         else:
             yield last
             last = each
     yield last
 
 
-def _apply(pieces: Sequence[Piece | None], cuts: Iterator[_Cut]) -> None:
-    """Walk through the pieces and the cuts together. One cut may run through several pieces."""
+def cut(pieces: Sequence[Piece | None], cuts: Iterator[Cut]) -> None:
+    """Edit the pieces in place, with cuts in their `joined_code`. One may span several pieces."""
     current = next(cuts, None)
     offset = 0  # where the piece starts in the joined code
     for piece in pieces:

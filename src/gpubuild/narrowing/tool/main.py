@@ -8,7 +8,7 @@ its kernels. `narrow` takes these steps:
 2. `index` lists their declarations, with the help of `lexing`, `statements` and `declarations`.
 3. `rule` decides which declarations stay, with the help of `effects` and `required_classes`.
 4. Meanwhile `reachability` and `uses` guess which functions are called. The others lose their
-   bodies, as `bodies` and `trap` describe.
+   bodies, as `bodies` and `trap` describe. `selection` skips steps 2 to 4 after most edits.
 5. `cutting` edits the text of torch's files.
 6. `intrinsics` and `libstdcxx` remove system headers that only the removed code needed.
 
@@ -19,7 +19,6 @@ spares the preprocessor most of the operator headers.
 from __future__ import annotations
 
 import gc
-import hashlib
 import json
 import os
 import sys
@@ -35,7 +34,6 @@ from gpubuild.backends.host.markers import (
     write_text,
 )
 from gpubuild.narrowing.tool.cutting import cut, joined_code
-from gpubuild.narrowing.tool.index import DeclarationIndex
 from gpubuild.narrowing.tool.intrinsics import (
     drop_intrinsics_if_unused,
     intrinsics_headers_of_torch,
@@ -43,8 +41,8 @@ from gpubuild.narrowing.tool.intrinsics import (
 from gpubuild.narrowing.tool.libstdcxx import drop_unused_components
 from gpubuild.narrowing.tool.origins import Origins, words_of
 from gpubuild.narrowing.tool.preprocessed import PreprocessedText
-from gpubuild.narrowing.tool.reachability import Reachability
-from gpubuild.narrowing.tool.rule import KeepRule
+from gpubuild.narrowing.tool.rule import LOOKED_UP_IMPLICITLY
+from gpubuild.narrowing.tool.selection import Question, select
 from gpubuild.narrowing.tool.shortlist import restore_list_paths
 from gpubuild.narrowing.tool.torch_layout import OPERATOR_LISTS, OPERATORS, TorchLayout
 from gpubuild.narrowing.tool.trap import TRAP_DECLARATION
@@ -68,12 +66,16 @@ class ShortlistMiss(Exception):
 
 
 def narrow(
-    text: str, options: NarrowerOptions, omitted: Mapping[str, Sequence[str]] | None = None
+    text: str,
+    options: NarrowerOptions,
+    omitted: Mapping[str, Sequence[str]] | None = None,
+    selection_path: str | None = None,
 ) -> tuple[str, dict[str, object]]:
     """Return the narrowed text and a report.
 
-    `omitted` has the entries that the shortlist left out of each operator list. The report has
-    these keys, or only the first if the source includes none of torch's headers:
+    `omitted` has the entries that the shortlist left out of each operator list, and
+    `selection_path` is as `select` takes it. The report has these keys, or only the first if the
+    source includes none of torch's headers:
 
     declarations  how many declarations torch's headers make at namespace scope
     kept          how many of those stay
@@ -93,50 +95,54 @@ def narrow(
         for piece in source.pieces
         if piece.file in origins.torch or not piece.is_blank
     ]
-    index = DeclarationIndex(joined_code(pieces))
+    code = joined_code(pieces)
 
     user_words = words_of(origins.user)
     intrinsics = intrinsics_headers_of_torch(origins)
     foreign_words = user_words | words_of(set(origins.system).difference(intrinsics))
     standard_words = words_of(origins.standard)
+    torch_names = {word for word in words(code) if not word[0].isdigit()}
     guesses_calls = options.empties_bodies and not options.for_device
-    reachability = Reachability(index, user_words) if guesses_calls else None
-    rule = KeepRule(index, options.for_device, reachability)
-    rule.run(foreign_words, standard_words)
-    if missed := _names_missed_by_shortlist(origins, options.layout, omitted or {}, rule):
+    question = Question(
+        code,
+        foreign_words & torch_names,
+        standard_words & torch_names,
+        user_words & torch_names if guesses_calls else None,
+        options.for_device,
+    )
+    selection = select(question, selection_path)
+    spelled = foreign_words.union(standard_words, LOOKED_UP_IMPLICITLY, selection.spelled_by_torch)
+    opened = set(selection.open_namespaces)
+    if missed := _names_missed(origins, options.layout, omitted or {}, spelled, opened):
         raise ShortlistMiss(sorted(missed))
 
-    cut(pieces, index, rule)
-    if rule.emptied:
+    cut(pieces, iter(selection.cuts))
+    if selection.emptied:
         source.pieces[0].text += TRAP_DECLARATION
     kept_standard_words = standard_words
     if options.empties_bodies or options.for_device:
-        drop_intrinsics_if_unused(intrinsics, rule.spelled)
+        drop_intrinsics_if_unused(intrinsics, spelled)
         kept_standard_words = drop_unused_components(origins, foreign_words, user_words)
     output = source.render(may_omit=lambda file: file in origins.torch or file.is_cleared)
 
-    removed_words = (
-        (words(index.code) | standard_words) - rule.spelled_by_torch - kept_standard_words
+    removed_words = (torch_names | standard_words).difference(
+        selection.spelled_by_torch, kept_standard_words
     )
     return unfold_raw_strings(output), {
-        "declarations": len(index.declarations),
-        "kept": len([each for each in rule.kept if each.parent is None]),
-        "emptied": len(rule.emptied),
-        "selection": _hash_of_what_stays(rule),
+        "declarations": selection.declarations,
+        "kept": selection.kept,
+        "emptied": selection.emptied,
+        "selection": selection.digest,
         "doubtful": sorted(foreign_words & removed_words),
     }
 
 
-def _hash_of_what_stays(rule: KeepRule) -> str:
-    entries = sorted(f"{each.names}{each in rule.emptied}" for each in rule.kept)
-    return hashlib.sha256("".join(entries).encode()).hexdigest()
-
-
-def _names_missed_by_shortlist(
+def _names_missed(
     origins: Origins,
     layout: TorchLayout,
     omitted: Mapping[str, Sequence[str]],
-    rule: KeepRule,
+    spelled: set[str],
+    open_namespaces: set[str],
 ) -> set[str]:
     """Return the names that the rule would have kept, had their headers been read."""
     missed: set[str] = set()
@@ -147,8 +153,8 @@ def _names_missed_by_shortlist(
         read_so_far.add(header)
         for entry in omitted.get(header, ()):
             for stem, namespace in layout.headers_of(entry, OPERATOR_LISTS[header]):
-                if namespace in rule.open_namespaces and f"{OPERATORS}/{stem}.h" not in read_so_far:
-                    missed |= rule.spelled.intersection(layout.operators[stem].split())
+                if namespace in open_namespaces and f"{OPERATORS}/{stem}.h" not in read_so_far:
+                    missed |= spelled.intersection(layout.operators[stem].split())
     return missed
 
 
@@ -160,6 +166,7 @@ def main(
     view: str,
     path: str,
     report_path: str,
+    selection_path: str,
     torch_root: str = "",
     shortlist: str = "",
     depfile: str = "",
@@ -190,14 +197,16 @@ def main(
         text, omitted = restore_list_paths(text, torch_root, shortlist, depfile)
     try:
         try:
-            text, report = narrow(text, options, omitted)
+            text, report = narrow(text, options, omitted, selection_path)
         except ShortlistMiss as miss:
             _preprocess_again(preprocess_all)
-            text, report = narrow(read_text(path), options)
+            text, report = narrow(read_text(path), options, None, selection_path)
             report["not_shortlisted"] = miss.names
     except ParseError:
         sys.exit("error: the brackets in torch's headers do not match")
     write_text(path, text)
+    if not report["declarations"]:
+        write_text(selection_path, "")
     write_text(report_path, json.dumps(report))
     os._exit(0)  # A normal exit would free the index, which adds a tenth to the time.
 

@@ -35,7 +35,7 @@ from gpubuild.narrowing.tool.reachability import Reachability
 from gpubuild.narrowing.tool.required_classes import required_classes
 
 # The language itself looks these up, for range-based loops, structured bindings and coroutines.
-_LOOKED_UP_IMPLICITLY = {
+LOOKED_UP_IMPLICITLY = {
     *("begin", "end", "get", "tuple_size", "tuple_element", "type", "value"),
     *("promise_type", "get_return_object", "initial_suspend", "final_suspend", "return_value"),
     *("return_void", "yield_value", "unhandled_exception", "await_transform", "await_ready"),
@@ -63,7 +63,7 @@ class KeepRule:
         self._worklist: list[Declaration] = []
 
     def run(self, foreign_words: set[str], standard_words: set[str]) -> None:
-        self.spelled |= foreign_words | standard_words | _LOOKED_UP_IMPLICITLY
+        self.spelled |= foreign_words | standard_words | LOOKED_UP_IMPLICITLY
         # The standard library's templates can call what argument-dependent lookup finds, so its
         # words are spelled. But it knows no namespace of torch's, so they open none.
         self.open_namespaces |= foreign_words & self._index.namespaces

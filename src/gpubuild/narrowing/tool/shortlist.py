@@ -29,20 +29,20 @@ FOLDER = "gpubuild-shortlist"
 # These operators are always on the shortlist. Their names are also words of the standard library,
 # CUDA, Python or torch's own code, so the narrower would want them for almost any source.
 _COMMON_WORDS = """
-_backward _conj abs acos acosh add add_ addr addr_ alias all angle any asin asinh atan atan2 atanh
-bitwise_and bitwise_and_ bitwise_not bitwise_or bitwise_or_ bitwise_xor bitwise_xor_ cat ceil clamp
-clone complex concat conj conj_physical contiguous copy copy_ copysign cos cosh data dequantize
-dequantize_out detach diag diagonal diff dim div div_ divide dropout_ empty empty_like
+_backward _conj abs absolute acos acosh add add_ addr addr_ alias all angle any asin asinh atan
+atan2 atanh bitwise_and bitwise_and_ bitwise_not bitwise_or bitwise_or_ bitwise_xor bitwise_xor_ cat
+ceil clamp clone complex concat conj conj_physical contiguous copy copy_ copysign cos cosh data
+dequantize dequantize_out detach diag diagonal diff dim div div_ divide dropout_ empty empty_like
 empty_memory_format empty_names eq equal erf erfc erfinv exp exp2 expm1 fill fill_ flip floor fmax
 fmin fmod frexp gcd ge gradient greater greater_equal gt histogram hypot imag index inner inverse
 is_complex is_contiguous is_floating_point is_signed isfinite isinf isnan item lcm ldexp le lerp
 less less_equal lgamma linear log log10 log1p log2 logical_and logical_not logical_or lt max maximum
 mean min minimum mode mul mul_ narrow ne neg negative nextafter norm numel ones outer pad pin_memory
 polar positive pow prod put rand random range real reciprocal relu remainder remainder_ rename
-requires_grad_ resize result_type round rsqrt scalar_tensor scatter select set sign signbit sin sinh
-size slice softmax sort split sqrt square stack std storage_offset stride sub sub_ subtract sum
-sym_is_contiguous sym_numel sym_size sym_storage_offset t t_ take tan tanh threshold threshold_ tile
-to trace trunc var view view_as view_copy where zero zeros zeros_like
+requires_grad_ resize result_type round rsqrt scalar_tensor scatter select set set_data sign signbit
+sin sinh size slice softmax sort split sqrt square stack std storage_offset stride sub sub_ subtract
+sum sym_is_contiguous sym_numel sym_size sym_storage_offset t t_ take tan tanh threshold threshold_
+tile to trace trunc var view view_as view_copy where zero zeros zeros_like
 """
 # No further file is scanned for words once this many characters have been.
 _SCAN_LIMIT = 4 * 2**20
@@ -63,6 +63,11 @@ def main(layout_path: str, torch_root: str, folder: str, source: str, *include_d
             return True
         stems = (stem for stem, _ in layout.headers_of(entry, suffix))
         return any(not words.isdisjoint(layout.operators[stem].split()) for stem in stems)
+
+    # A header spells the names that it declares, and `scatter_ops.h` has one, `scatter_reduce`,
+    # that is another operator's too.
+    for stem in [stem for stem in layout.operators if stem in words]:
+        words.update(layout.operators.get(f"{stem}_ops", "").split())
 
     os.makedirs(f"{folder}/ATen", exist_ok=True)
     for name, suffix in OPERATOR_LISTS.items():

@@ -121,3 +121,21 @@ def test_install_says_when_the_target_lacks_torch(project, installer):
     assert fix.startswith("fix: install the torch")
     project.write("setup.py", "import absent")
     assert "needs torch" not in project.run(*GPUBUILD, *install, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "users", "limit"),
+    [((), None, "1"), (("--on-demand",), None, "None"), (("--on-demand",), "5", "5")],
+)
+def test_on_demand_follows_only_the_users_max_jobs(project, options, users, limit):
+    project.write(
+        "helper.py",
+        """
+        import os
+        from gpubuild.pipeline import execute
+        os.environ["MAX_JOBS"] = BASE = "1"
+        execute.job_count = lambda options: print("limit", options.max_jobs) or 1
+        """,
+    )
+    env = {"WITH_EXTENSION": "2", "MAX_JOBS": users}
+    assert f"limit {limit}\n" in project.gpubuild("run", *options, "--", *BUILD, env=env).stdout

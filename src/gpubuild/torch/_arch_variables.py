@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpubuild.backends.base import Backend
@@ -21,14 +21,14 @@ def backend_of(torch: Torch) -> Backend:
     return open_backend(torch_flavour(torch)[0])
 
 
-def users_environment(environment: Environment, backend: Backend) -> Environment:
-    """The environment with the lists of targets that this process was started with."""
+def users_environment(environment: Environment, names: Sequence[str]) -> Environment:
+    """The environment with these variables as they were when this process was started."""
     try:
         import psutil
     except ImportError:
         return environment  # the build will stop for this, and say how to get it
     at_start = psutil.Process().environ()
-    return environment.with_variables({name: at_start.get(name) for name in backend.arch_variables})
+    return environment.with_variables({name: at_start.get(name) for name in names})
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def separate_scripts_list(
     if not backend.arch_variables:
         return environment, None
     variable = backend.arch_variables[0]  # the one that torch reads
-    users = users_environment(environment, backend)
+    users = users_environment(environment, backend.arch_variables)
     text = environment.get(variable).strip(" \t\"'")
     if environment.get(variable) == users.get(variable):
         return environment, None

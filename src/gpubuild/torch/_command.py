@@ -21,7 +21,7 @@ from gpubuild.pipeline.compile_commands import add_compile_commands
 from gpubuild.report.console import reporting, say
 from gpubuild.report.relay import relay
 from gpubuild.torch import _gpu_questions
-from gpubuild.torch._arch_variables import backend_of, separate_scripts_list
+from gpubuild.torch._arch_variables import backend_of, separate_scripts_list, users_environment
 from gpubuild.torch._file_list import forget_absolute_paths, within
 from gpubuild.torch._in_place import prepare_packages
 from gpubuild.torch._named_gpus import arch_option_for_torch, refuse_unknown_properties
@@ -139,6 +139,9 @@ class BuildExtension(build_ext):
     def _build_with_gpubuild(self, extensions: list[Any]) -> None:
         environment, torch = script_environment(), installed_torch()
         options = read_options(environment)
+        if options.on_demand:
+            # A script lowers it for the memory that compiling its kernels would take.
+            options = read_options(users_environment(environment, ["MAX_JOBS"]))
         script = read_script(self.compiler, environment)
         environment, own_list = separate_scripts_list(environment, options, backend_of(torch))
         archs = own_list.text if own_list else None

@@ -154,7 +154,7 @@ class NamedGpus:
 def named_gpus() -> NamedGpus | None:
     """What the user named, if the installed torch has `torch.cuda` for it."""
     backend = backend_of(installed_torch())
-    environment = users_environment(script_environment(), backend)
+    environment = users_environment(script_environment(), backend.arch_variables)
     options = read_options(environment)
     if backend.name not in ("cuda", "hip") or options.backend not in (None, backend.name):
         return None

@@ -1,6 +1,6 @@
 """A cold build on a Dask cluster of 8 workers, against one of a single worker.
 
-python benchmarks/cluster.py [--workers 8] [--files 24]
+python benchmarks/cluster.py [--workers 8] [--files 72]
 
 Each worker is a process with one thread on this machine, so it needs a core for each and some more.
 """
@@ -20,7 +20,7 @@ from pathlib import Path
 
 from distributed import Client
 
-TARGET = 5 / 8  # of a perfect speed-up
+TARGET = 6 / 8  # of a perfect speed-up
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 KERNEL = """\
 template <int Taps> __global__ void filter{n}(const float* in, float* out, int size) {{
@@ -34,6 +34,7 @@ extern "C" void launch{n}(const float* in, float* out, int size) {{
   filter{n}<8><<<size / 256, 256>>>(in, out, size);
   filter{n}<16><<<size / 256, 256>>>(in, out, size);
   filter{n}<24><<<size / 256, 256>>>(in, out, size);
+  filter{n}<32><<<size / 256, 256>>>(in, out, size);
 }}
 """
 
@@ -76,7 +77,7 @@ def build(project: Path, sources: list[str], workers: int) -> tuple[float, int, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=8)
-    parser.add_argument("--files", type=int, default=24)
+    parser.add_argument("--files", type=int, default=72)
     arguments = parser.parse_args()
     sources = [f"filter{n}.cu" for n in range(arguments.files)]
     print(f"{len(sources)} kernel files, {len(os.sched_getaffinity(0))} cores")

@@ -1,6 +1,6 @@
 """A cold build on a Dask cluster of 8 workers, against one of a single worker.
 
-python benchmarks/cluster.py [--workers 8] [--files 72]
+python benchmarks/cluster.py [--workers 8] [--files 104]
 
 Each worker is a process with one thread on this machine, so it needs a core for each and some more.
 """
@@ -77,7 +77,7 @@ def build(project: Path, sources: list[str], workers: int) -> tuple[float, int, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=8)
-    parser.add_argument("--files", type=int, default=72)
+    parser.add_argument("--files", type=int, default=104)
     arguments = parser.parse_args()
     sources = [f"filter{n}.cu" for n in range(arguments.files)]
     print(f"{len(sources)} kernel files, {len(os.sched_getaffinity(0))} cores")

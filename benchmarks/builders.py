@@ -22,6 +22,7 @@ from gpubuild.environment import Environment
 from gpubuild.machine.python import find_python
 
 NAMES = ("torch", "threads", "ccache", "sccache", "gpubuild")
+WITHOUT_CACHE = ("torch", "threads")
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
     python benchmarks/compare.py torchsort --arch "8.0;8.6;9.0"
 
-Cases: `cold` starts with an empty cache; `edit` then changes one kernel body; `warm` builds a
-clean tree at the same path; `moved` builds a clean tree in another folder.
+Cases: `cold` starts with an empty cache; `edit` then changes one kernel body and adds a line to
+it; `warm` builds a clean tree at the same path; `moved` builds a clean tree in another folder.
+The last two are only for builders with a cache.
 """
 
 from __future__ import annotations
@@ -53,7 +54,10 @@ def run_cases(
             if case == "edit":
                 if project.kernel_edit is None:
                     continue
-                project.kernel_edit.apply(root)
+                edit = project.kernel_edit
+                dataclasses.replace(edit, new=f"{edit.new}\n").apply(root)
+            elif case != "cold" and name in builders.WITHOUT_CACHE:
+                continue
             else:
                 parent = folder / ("elsewhere" if case == "moved" else "tree")
                 shutil.rmtree(parent, ignore_errors=True)

@@ -5,6 +5,7 @@ It prints, as JSON, the seconds of each call's first time and the milliseconds o
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import statistics
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 Calls = Iterator[tuple[str, Callable[[], torch.Tensor]]]
+_CYCLES_TO_QUEUE_CALLS = 100_000_000
 
 
 def _random(*shape: int, dtype: torch.dtype = torch.float16) -> torch.Tensor:
@@ -68,6 +70,8 @@ def _milliseconds(call: Callable[[], torch.Tensor]) -> float:
     times = []
     for _ in range(9):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        # The GPU waits until all the calls are queued, or a short kernel would time Python.
+        torch.cuda._sleep(_CYCLES_TO_QUEUE_CALLS)
         start.record()
         for _ in range(10):
             call()
@@ -77,9 +81,17 @@ def _milliseconds(call: Callable[[], torch.Tensor]) -> float:
     return statistics.median(times)
 
 
+def _warm_up_torch() -> None:
+    """torch imports much at its first custom operator and first gradient, which takes seconds."""
+    importlib.import_module("torch._dynamo")
+    leaf = _random(8)
+    torch.autograd.grad(leaf * 2, leaf, torch.ones_like(leaf))
+
+
 def main(project: str, results: str) -> None:
     sys.path.insert(0, os.getcwd())
     sys.setdlopenflags(os.RTLD_LAZY)  # a library from a sample of its sources lacks functions
+    _warm_up_torch()
     torch.manual_seed(0)
     figures, outputs = {}, {}
     for name, call in globals()[project.replace("-", "_")]():

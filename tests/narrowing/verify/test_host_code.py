@@ -174,6 +174,8 @@ SAME = {
         "",
         "static_assert(A<int>(1).v == 1);",
     ),
+    # gcc counts no columns in so long a line, and then the brace has no place of its own.
+    "brace on a long line": (f"void g(); void f() {{ {'g();' * 1100}@}}", " ", "\n"),
 }
 
 

@@ -17,6 +17,7 @@ NAME = r'(?:"[^"\n]*"|[A-Za-z_.\x80-\xff][\w.$\x80-\xff]*)'
 
 # A label, an alias, a comment, or a directive that the reader acts on or drops. Each must begin its
 # line. The text between two matches is content: instructions, and directives such as `.long`.
+# `nop` is dropped because gcc writes one wherever a brace has a line or column of its own.
 _STATEMENT = re.compile(
     rf"""
     \n[ \t]*(?:
@@ -28,6 +29,7 @@ _STATEMENT = re.compile(
           | set|weakref|comm|file|ident|addrsig|addrsig_sym|cfi_endproc
         )(?=\s)[ \t]*(?P<operands>[^;\n]*)          # .type   main, @function
       | (?:\#|//).*                                 # #APP
+      | nop(?=\n)
     )
     """,
     re.VERBOSE,

@@ -45,12 +45,12 @@ at::Tensor launch{n}(const at::Tensor& x, int shift) {{
 
 def _generate(root: Path) -> list[str]:
     """Write the sources, and give the command that builds them."""
-    names = [f"filter{n}.cu" for n in range(GENERATED_SOURCES)]
+    names = [f"filter{n:02}.cu" for n in range(GENERATED_SOURCES)]
     for n, name in enumerate(names):
         is_long = name == names[-1]
-        macro = "MANY" if is_long else "FEW"
-        (root / name).write_text(SOURCE.format(n=n, cases=f"{macro}_CASES"))
-    counts = {"FEW": 2, "MANY": LONG_INSTANCES}
+        macro = "MANY" if is_long else "SOME"  # the files must have one size, or it is a hint
+        (root / name).write_text(SOURCE.format(n=f"{n:02}", cases=f"{macro}_CASES"))
+    counts = {"SOME": 2, "MANY": LONG_INSTANCES}
     macros = (
         f"#define {name}_CASES {' '.join(f'CASE({n})' for n in range(count))}\n"
         for name, count in counts.items()

@@ -41,6 +41,7 @@ def run_case(file: str, name: str, seed: int, fixed: list[str]) -> str:
         except Exception:
             print(f"FAILED {name} {arguments}\n{traceback.format_exc(-2)}", file=sys.stderr)
             return "failed"
+        print(f"passed {name} {arguments}", file=sys.stderr)
         return "passed"
     return "skipped"
 

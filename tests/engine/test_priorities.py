@@ -71,6 +71,17 @@ def test_a_step_takes_only_idle_cores(store, tmp_path, jobs, others, cores):
     assert int(store.read(results[0]["out"])) == cores
 
 
+@pytest.mark.parametrize(("chain_of_others", "cores"), [(1, 3), (19, 1)])
+def test_a_step_that_would_end_last_takes_cores_as_they_free(
+    store, tmp_path, chain_of_others, cores
+):
+    threaded = (("sh", "-c", f"echo {THREADS} > out"),)
+    step = shell("t", "a", "echo 1 > out", threaded=threaded, priority=20)
+    busy = [shell("t", "b", f"echo {n} > out", priority=chain_of_others) for n in range(12)]
+    results, _ = run(store, tmp_path, 3, lambda engine: gather(map(engine.run, [step, *busy])))
+    assert int(store.read(results[0]["out"])) == cores
+
+
 def test_a_carried_output_reaches_the_next_run(store, tmp_path):
     for word in ("a", "b"):
         step = shell("t", "s", f"echo {word} >> out", carried="out")

@@ -7,10 +7,12 @@ never be cached under the digest of content that the tool did not see.
 
 from __future__ import annotations
 
+import contextlib
 import os
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sized
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpubuild.engine.cache.depfile import parse_depfile
@@ -18,6 +20,7 @@ from gpubuild.engine.cache.files import Files, any_touched_since, under
 from gpubuild.engine.cache.libraries import snapshot_libraries
 from gpubuild.engine.cache.lookup import Key, Snapshot, StepCache
 from gpubuild.engine.cache.store import Store
+from gpubuild.engine.cache.unlisted import LARGE_SET
 from gpubuild.engine.process import Cancellation, Outcome, collect_outputs, run_locally, write_input
 from gpubuild.engine.scratch import scratch_folder
 from gpubuild.engine.step import DEPFILE, Result, Step
@@ -42,6 +45,12 @@ class LocalExecutor:
     files: Files
     cache: StepCache
     environment: Environment
+    # Threads take turns to go through long lists of headers. At once they would each hash the same
+    # ones, and would pass Python's global lock around at every system call.
+    _header_turn: threading.Lock = field(default_factory=threading.Lock)
+
+    def _turn_for(self, paths: Sized) -> contextlib.AbstractContextManager[object]:
+        return self._header_turn if len(paths) > LARGE_SET else contextlib.nullcontext()
 
     def execute(
         self, step: Step, key: Key, cancellation: Cancellation, on_wait: Callable[[], object]
@@ -79,7 +88,9 @@ class LocalExecutor:
             self.cache.note_carried(step, result)
             root = str(step.cwd or "")
             used = {under(root, path) for path in (*read, *step.reads)}
-            if not self.files.changed(used):
+            with self._turn_for(used):
+                is_current = not self.files.changed(used)
+            if is_current:
                 self.cache.save(step, key, result, snapshot)
             return Execution(result, outcome, why)
 
@@ -104,11 +115,12 @@ class LocalExecutor:
             if outcome.status or step.search_dirs is None:
                 return outcome, [], None
             read = _files_read(step, folder)
-            snapshot = self.cache.snapshot_headers(step, read)
-            newly_hashed = {under(root, path) for path in read} - already_hashed
-            new_candidates = snapshot.unread_candidates - known_candidates
-            if not any_touched_since(newly_hashed | new_candidates, started_ns):
-                return outcome, read, snapshot
+            with self._turn_for(read):
+                snapshot = self.cache.snapshot_headers(step, read)
+                newly_hashed = {under(root, path) for path in read} - already_hashed
+                new_candidates = snapshot.unread_candidates - known_candidates
+                if not any_touched_since(newly_hashed | new_candidates, started_ns):
+                    return outcome, read, snapshot
             known_candidates |= new_candidates
 
 

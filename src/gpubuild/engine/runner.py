@@ -40,6 +40,9 @@ T = TypeVar("T")
 
 _MOST_THREADS = 4  # of one step, which leaves idle cores for the next
 _IDLE_CORE_SECONDS = 0.05  # a core that takes longer to get is not idle
+# How long a step that would end the build alone waits for busy cores, and at most what share of
+# its own time.
+_BUSY_CORE_SECONDS, _BUSY_CORE_SHARE = 1.0, 0.1
 
 
 class StepFailed(Exception):
@@ -83,6 +86,7 @@ class Engine:
         self._local = LocalExecutor(store, self._files, self._cache, environment)
         self._shared = shared
         self._cluster = cluster
+        self._jobs = jobs
         self._scheduler = Scheduler(jobs)
         # As for a sub-make, a number of jobs that the user gave overrides the jobserver.
         self._jobserver = Jobserver(None if jobs_are_explicit else environment)
@@ -261,15 +265,26 @@ class Engine:
         ):
             yield free_slot
 
-    async def _with_idle_cores(
+    async def _with_more_cores(
         self, step: Step, memory_mb: int, held: contextlib.AsyncExitStack
     ) -> Step:
-        """The step to run, after taking the idle cores that it can use."""
+        """The step to run, after taking the idle cores that it can use.
+
+        One that would outlast all the waiting steps also takes the cores that are about to be free.
+        """
+        if not step.threaded:
+            return step
+        would_end_last = step.priority > self._scheduler.backlog_seconds
+        patience = min(_BUSY_CORE_SECONDS, _BUSY_CORE_SHARE * step.priority)
+        deadline = time.monotonic() + (patience if would_end_last else 0)
         cores = 1
         with contextlib.suppress(asyncio.TimeoutError):
-            while step.threaded and cores < _MOST_THREADS and self._scheduler.has_room:
-                core = self._core(-math.inf, memory_mb // 2)
-                await within(_IDLE_CORE_SECONDS, held.enter_async_context(core))
+            while cores < min(_MOST_THREADS, self._jobs):
+                seconds_left = deadline - time.monotonic()
+                if seconds_left <= 0 and not self._scheduler.has_room:
+                    break
+                core = self._core(math.inf if would_end_last else -math.inf, memory_mb // 2)
+                await within(max(seconds_left, _IDLE_CORE_SECONDS), held.enter_async_context(core))
                 cores += 1
         return step.on_cores(cores) if cores > 1 else step
 
@@ -280,7 +295,7 @@ class Engine:
         loop = asyncio.get_running_loop()
         async with contextlib.AsyncExitStack() as held:
             free_slot = await held.enter_async_context(self._core(step.priority, memory_mb))
-            step = await self._with_idle_cores(step, memory_mb, held)
+            step = await self._with_more_cores(step, memory_mb, held)
             self._listener(StepStarted(record.id, step.tool, step.source, step.arch))
             record = replace(record, started=self._now(), commands=step.argvs("."))
             cancellation = Cancellation()

@@ -54,6 +54,11 @@ class Scheduler:
         """Whether a job is free that no step is waiting for."""
         return self._running + len(self._waiting) < self._jobs
 
+    @property
+    def backlog_seconds(self) -> float:
+        """About how long the chains of the waiting steps will keep every job busy."""
+        return sum(max(-waiter.negated_priority, 0) for waiter in self._waiting) / self._jobs
+
     @contextlib.asynccontextmanager
     async def slot(self, priority: float, memory_mb: int) -> AsyncIterator[None]:
         """Wait for a turn, and hold one job and `memory_mb` until the `async with` block ends."""

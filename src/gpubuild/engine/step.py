@@ -91,7 +91,7 @@ class Step:
     estimate: tuple[str, Callable[[bytes], float]] | None = None
     # An output that the step's next run finds in its folder. It may save time, and nothing else.
     carried: str | None = None
-    # Commands with the same outputs, which run in place of the others if cores are idle.
+    # Commands with the same outputs, which run in place of the others on several cores.
     threaded: tuple[tuple[str | Program, ...], ...] = ()
 
     @property

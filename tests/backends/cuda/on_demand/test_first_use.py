@@ -1,6 +1,8 @@
 """The run-time part and the compile that it starts, against a stand-in for CUDA's runtime."""
 
+import collections
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -34,6 +36,15 @@ BROKEN = """
     extern "C" int run(int n) { return (n == 1 ? checked<1> : checked<2>)<<<1, 1>>>(), 0; }
     extern "C" int run_and_catch(int n) try { return run(n); }
     catch (const std::exception& error) { return fprintf(stderr, "caught: %s", error.what()), -2; }
+"""
+
+ARITHMETIC = """
+    template <int> __global__ void k(float* x, double* d) {
+      x[0] = x[10] / x[11], x[1] = 1 / x[12], x[2] = x[13] * x[14] + x[15], x[3] = x[16] > x[17];
+      x[4] = sqrtf(x[18]), x[5] = __builtin_sqrtf(x[19]), x[6] = 1 / sqrtf(x[20]);
+      x[7] = hypotf(x[21], x[22]) + expf(x[23]), d[0] = d[1] * d[2] + x[24];
+    }
+    extern "C" int run(int n) { return (n == 1 ? k<1> : k<2>)<<<1, 1>>>(0, 0), 0; }
 """
 
 
@@ -288,3 +299,27 @@ def test_other_releases_compile_single_kernels(work, toolkit):
     assert "nvlink" in tools_that_ran()[-1]
     build(work, "state.cu", flags=["-DSHARED=2"])
     assert [n for _, n in launches(call(work, "state.so", "run", env=toolkit(90)))] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "flags"),
+    [
+        (None, ["--use_fast_math", "-fmad=false", "-maxrregcount=40"]),
+        *(
+            pytest.param(None, [flag], marks=pytest.mark.slow)
+            for flag in ("-O3", "-ftz=true", "-prec-div=false", "-prec-sqrt=false", "-fmad=false")
+        ),
+        *(pytest.param(*t.values, ["--use_fast_math"], marks=t.marks) for t in OTHER_TOOLKITS),
+    ],
+    indirect=["toolkit"],
+)
+def test_a_kernel_linked_from_ir_has_the_arithmetic_of_its_flags(work, toolkit, flags):
+    work.write("arithmetic.cu", ARITHMETIC)
+    build(work, "arithmetic.cu", flags=flags, arch="8.0+PTX")
+    call(work, "arithmetic.so", "run 1", "run 2", env=toolkit(90))
+    can_link = "cuda-12.0" not in os.environ.get("CUDA_HOME", "")
+    assert ("cicc" not in tools_that_ran()[-1]) == can_link
+    # fma.rn.ftz.f32 or .maxnreg 40
+    operation = re.compile(rb"(?m)^\s*((?!ld|st|mov)[a-z][\w.]*\.f(?:32|64)|\.maxnreg \d+)")
+    alone, linked = (collections.Counter(operation.findall(module(work, n))) for n in (1, 2))
+    assert alone == linked and len(alone) > 5

@@ -49,12 +49,19 @@ _MOST_SHARDS = 6
 # The words of cicc's command that mean the same under LTO: its front end's, and these.
 _SAME_UNDER_LTO = re.compile(
     r"""
-      [^-].* | --(?!X|device-(?:debug|O)).+
+      [^-].* | --(?! X | O | device-(?:debug|O) | keep-device | (?:enable-)?tile ).+
     | -(?: arch | m64 | o | w | O3 | tused | maxreg | fast-math | generate-line-info )
     | -(?: ftz | prec_div | prec_sqrt | fmad ) = [01]
     """,
     re.VERBOSE,
 )
+# The floating-point options of cicc's that act after the IR, as -prec_sqrt does not. nvlink does
+# not take them from the fatbin. In CUDA 12.0 it refuses -Xnvvm, so the kernel is compiled alone.
+_ARITHMETIC_IN_LINK = {
+    "-ftz=1": "-Xnvvm=-ftz=1",
+    "-prec_div=0": "-Xnvvm=-prec-div=0",
+    "-fmad=0": "-Xnvvm=-fma=0",
+}
 
 
 class SourceCompiler:
@@ -196,7 +203,7 @@ class SourceCompiler:
         """The IR of some kernels in a fatbin, or None if they cannot be taken from it."""
         target = self._source.targets[code]
         arch, text = target.arch, self._text(self._source.passes[target.arch].texts[0])
-        # The fatbin carries flags such as -ftz to the link, as it does under nvcc's -dlto.
+        # The fatbin carries -maxreg and -generate-line-info to the link, as under nvcc's -dlto.
         words = [word for word in target.fatbinary if not word.startswith("--image")]
         words.append(f"--image3=kind=nvvm,sm={arch.removeprefix('compute_')},file={_IR}")
         with contextlib.suppress(StepFailed):
@@ -213,6 +220,7 @@ class SourceCompiler:
         assert self._linker
         real = arch.replace("compute", "sm")
         words = [f"-arch={real}", "-lto", "-nvvmpath=.", f"-kernels-used={name}", "-emit-ptx"]
+        words += filter(None, map(_ARITHMETIC_IN_LINK.get, self._source.passes[arch].cicc))
         words += [FATBIN_FILE, "-o", _PTX]
         step = self._step("nvlink", words, {FATBIN_FILE: ir}, [_PTX], arch)
         # nvlink looks for its optimiser only below lib64, and NVIDIA's wheels have it elsewhere.

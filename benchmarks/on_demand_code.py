@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 from elftools.elf.elffile import ELFFile
 
 from gpubuild.backends.cuda.on_demand.archive import Archive
@@ -21,7 +22,7 @@ from gpubuild.pipeline.deferred_sources import read_descriptions
 _TARGET = "sm_90"
 _SAMPLED_OF_EACH_SOURCE = 4  # besides those that have been launched
 # As a library's run-time part asks for a kernel.
-_FIRST_USE = '"$@" 3<"$0" 4>/dev/null 2>/dev/null'
+_FIRST_USE = 'exec "$@" 3<"$0" 4>/dev/null 2>/dev/null'
 
 
 def _machine_code(binary: bytes) -> dict[str, bytes]:
@@ -53,12 +54,23 @@ def _first_use(archive: Path, slot: Slot, env: Mapping[str, str]) -> bytes:
     return record[record.index(b"\x50\xed\x55\xba", 24) :]
 
 
+def _wait_for_ir(key: str) -> None:
+    """A source's first use leaves a process behind, which prepares for the next."""
+    while any(key in (each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])):
+        time.sleep(0.2)
+
+
 def time_first_uses(library: Path, file: str, family: str, env: Mapping[str, str]) -> list[float]:
-    """The seconds for three kernels of one source, whose names all contain `family`."""
+    """The seconds for three kernels of one source, whose names all contain `family`.
+
+    The second is asked for at once, and the third when the source's IR has been made or given up.
+    """
     archive, sources = _archive_of(library)
     ((key, source),) = ((key, each) for key, each in sources.items() if each.path.endswith(file))
     names, seconds = [name for name in source.kernels if family in name], []
     for name in names[:: -(-len(names) // 3)]:
+        if len(seconds) == 2:
+            _wait_for_ir(key)
         start = time.perf_counter()
         _first_use(archive, Slot(key, _TARGET, name), env)
         seconds.append(time.perf_counter() - start)
@@ -69,16 +81,24 @@ def count_same_code(library: Path, ordinary: Path, env: Mapping[str, str]) -> tu
     """How many of a sample of kernels are the same, and the size of that sample."""
     expected, cache = _machine_code(ordinary.read_bytes()), Path(env["GPUBUILD_CACHE_DIR"])
     archive, sources = _archive_of(library)
-    slots = []
+    slots, firsts = [], []
     for key, source in sources.items():
         known = [Slot(key, _TARGET, name) for name in source.kernels if name in expected]
         # Nearly every source has a few kernels of CUB's, so a source counts if most are known.
         if len(known) > len(source.kernels) / 2:
             spread = known[:: -(-len(known) // _SAMPLED_OF_EACH_SOURCE)]
             slots += [slot for slot in known if slot in spread or slot.read(cache)]
+            firsts.append(known[0])
 
     def is_same(slot: Slot) -> bool:
         return _machine_code(_first_use(archive, slot, env))[slot.kernel] == expected[slot.kernel]
 
+    def prepare(slot: Slot) -> None:
+        """Or all the kernels would be compiled alone, which always gives the ordinary code."""
+        _first_use(archive, slot, env)
+        _wait_for_ir(slot.key)
+
+    with ThreadPoolExecutor(max(usable_cores() // 4, 1)) as pool:
+        list(pool.map(prepare, firsts))
     with ThreadPoolExecutor(usable_cores()) as pool:
         return sum(pool.map(is_same, slots)), len(slots)

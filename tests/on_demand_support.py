@@ -13,11 +13,14 @@ FIXTURES = REPOSITORY / "tests/backends/cuda/on_demand"
 FLAGS = ("--extended-lambda", "-Xfatbin=-compress=false", "-Wno-deprecated-declarations")
 SCALE = {number: f"_Z5scaleILi{number}EEvPi" for number in (1, 2, 3)}
 _CALLER = """\
-import ctypes, sys
+import contextlib, ctypes, os, sys
 library = ctypes.CDLL(sys.argv[1])
+ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER, to wait for what a first use leaves
 for call in sys.argv[2:]:
     function, _, argument = call.partition(" ")
     print("gives", getattr(library, function)(int(argument or 0)), flush=True)
+    with contextlib.suppress(ChildProcessError):
+        os.wait()
 """
 
 

@@ -7,13 +7,11 @@ archive comes as descriptor 3, and the reply goes to descriptor 4 (see on_demand
 from __future__ import annotations
 
 import os
-import signal
-import threading
-import time
 from collections.abc import Sequence
 
 from gpubuild.backends.cuda.on_demand.archive import Archive, UnreadableArchive
 from gpubuild.backends.cuda.on_demand.ready import GREETING
+from gpubuild.cli._early_reply import EarlyReply
 from gpubuild.environment import Environment
 from gpubuild.errors import GpubuildError, UsageError
 from gpubuild.events import Event, Note
@@ -28,23 +26,14 @@ _ARCHIVE_DESCRIPTOR, _REPLY_DESCRIPTOR = 3, 4
 _IGNORED = ("GPUBUILD_NO_CACHE", "GPUBUILD_EXECUTOR", "GPUBUILD_SCHEDULER", "GPUBUILD_REPORT")
 
 
-def _end_with_parent() -> None:
-    parent = os.getppid()
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def _show(event: Event) -> None:
     if isinstance(event, Note):
         say(f"gpubuild: {event.text}")
 
 
-def _records(environment: Environment, version: str, words: Sequence[str]) -> bytes:
+def _compile(
+    environment: Environment, version: str, words: Sequence[str], reply: EarlyReply
+) -> None:
     if version != "1":
         raise UsageError("this library is from a newer gpubuild", "upgrade gpubuild")
     key, targets, kernel = words
@@ -54,17 +43,15 @@ def _records(environment: Environment, version: str, words: Sequence[str]) -> by
     wanted = Wanted(archive, key, read_description(archive, key), targets.split(","))
     options = read_options(environment.with_variables(dict.fromkeys(_IGNORED)))
     with open_session(environment, options, _show) as session:
-        return compile_at_first_use(session, wanted, kernel)
+        compile_at_first_use(session, wanted, kernel, reply.send)
 
 
 def serve(environment: Environment, version: str, words: Sequence[str]) -> None:
-    _end_with_parent()
-    with open(_REPLY_DESCRIPTOR, "wb") as reply:
-        reply.write(GREETING)
-        reply.flush()
-        try:
-            reply.write(_records(environment, version, words))
-        except GpubuildError as error:
-            reply.write(str(error).encode(errors="backslashreplace"))
-        except UnreadableArchive as error:
-            reply.write(f"the library's kernels cannot be read, as {error}".encode())
+    os.write(_REPLY_DESCRIPTOR, GREETING)
+    reply = EarlyReply(_REPLY_DESCRIPTOR)
+    try:
+        _compile(environment, version, words, reply)
+    except GpubuildError as error:
+        reply.send(str(error).encode(errors="backslashreplace"))
+    except UnreadableArchive as error:
+        reply.send(f"the library's kernels cannot be read, as {error}".encode())

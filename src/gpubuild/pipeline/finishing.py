@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from gpubuild.backends.cuda.on_demand.tools import find_lto_linker, find_tools
 from gpubuild.engine import Blob, Engine, StepFailed, gather
 from gpubuild.engine.cache.locks import locked
 from gpubuild.engine.cache.store import cache_dir
+from gpubuild.engine.waiting import stop
 from gpubuild.errors import BuildError, UsageError
 from gpubuild.events import Listener, Note, Planned, SourceFinished
 from gpubuild.machine.demangle import demangled
@@ -23,6 +24,7 @@ from gpubuild.pipeline.execute import job_count
 from gpubuild.pipeline.session import Session
 
 _LONGEST_NAME = 100
+_Records = dict[Slot, bytes]
 
 
 @dataclass(frozen=True)
@@ -76,32 +78,43 @@ def _turn(wanted: Wanted, kernel: str, cache: Path, listener: Listener) -> Itera
         yield
 
 
-def compile_at_first_use(session: Session, wanted: Wanted, kernel: str) -> bytes:
-    """A record for each target, of `kernel` or of the whole source. The cache gets them too."""
+def compile_at_first_use(
+    session: Session, wanted: Wanted, kernel: str, reply: Callable[[bytes], None]
+) -> None:
+    """Reply with a record for each target, of `kernel` or of the whole source, and cache them.
+
+    It returns later, when the work for the source's other kernels has ended.
+    """
     try:
         cache = cache_dir(session.environment)
     except UsageError:  # the session has said that nothing is cached
-        return b"".join(_compile_records(session, wanted, kernel).values())
-    with _turn(wanted, kernel, cache, session.announce):
+        return _compile(session, wanted, kernel, lambda records: reply(b"".join(records.values())))
+    with contextlib.ExitStack() as turn:
+        turn.enter_context(_turn(wanted, kernel, cache, session.announce))
         if cached := _cached_records(wanted, kernel, cache):
-            return cached
-        records = _compile_records(session, wanted, kernel)
-        with contextlib.suppress(OSError):
-            for slot, record in records.items():
-                slot.write(cache, record)
-                session.machine.store.bytes_added += len(record)
-    return b"".join(records.values())
+            return reply(cached)
+
+        def deliver(records: _Records) -> None:
+            with contextlib.suppress(OSError):
+                for slot, record in records.items():
+                    slot.write(cache, record)
+                    session.machine.store.bytes_added += len(record)
+            turn.close()
+            reply(b"".join(records.values()))
+
+        _compile(session, wanted, kernel, deliver)
 
 
-def _compile_records(session: Session, wanted: Wanted, kernel: str) -> dict[Slot, bytes]:
+def _compile(
+    session: Session, wanted: Wanted, kernel: str, deliver: Callable[[_Records], None]
+) -> None:
     source, subject = wanted.source, _subject(session, wanted, kernel)
     tools = find_tools(source, session.machine)
     linker = find_lto_linker(tools, session.machine)
     spare = job_count(session.options) // len(wanted.targets) - 1
     session.announce(Note(f"compiling {subject}, at its first use"))
 
-    async def attempt(engine: Engine) -> dict[Slot, bytes]:
-        compiler = SourceCompiler(engine, wanted.archive, source, tools, linker)
+    async def records(engine: Engine, compiler: SourceCompiler) -> _Records:
         name, fatbins = kernel, list[Blob]()
         try:
             if kernel != WHOLE:
@@ -114,7 +127,15 @@ def _compile_records(session: Session, wanted: Wanted, kernel: str) -> dict[Slot
         pairs = zip(wanted.slots(name), fatbins, strict=True)
         return {slot: slot.record(engine.store.read(fatbin)) for slot, fatbin in pairs}
 
-    return session.run(attempt)
+    async def attempt(engine: Engine) -> None:
+        compiler = SourceCompiler(engine, wanted.archive, source, tools, linker)
+        try:
+            deliver(await records(engine, compiler))
+            await gather(compiler.unfinished)
+        finally:
+            await stop(compiler.unfinished)
+
+    session.run(attempt)
 
 
 def finish(session: Session, sources: Sequence[Wanted]) -> None:

@@ -34,8 +34,9 @@ LANGUAGES = (*_PREPROCESSED, "assembler-with-cpp")
 
 
 def _binding_seconds(text: bytes) -> float:
-    """Each function that pybind11 or torch binds instantiates templates of its own."""
-    return 0.6 * text.count(b".def(")
+    """Each function that pybind11 or torch binds instantiates templates, and the first the most."""
+    bindings = text.count(b".def(")
+    return 5 + 0.6 * bindings if bindings else 0
 
 
 def compile_step(

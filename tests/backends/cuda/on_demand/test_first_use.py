@@ -38,6 +38,15 @@ BROKEN = """
     catch (const std::exception& error) { return fprintf(stderr, "caught: %s", error.what()), -2; }
 """
 
+# Its second kernel takes minutes to compile.
+ENDLESS = """
+    template <int Depth, int Id> struct Tree {
+      static constexpr int size = Tree<Depth - 1, 2 * Id>::size + Tree<Depth - 1, 2 * Id + 1>::size;
+    };
+    template <int Id> struct Tree<0, Id> { static constexpr int size = 1; };
+    template <int Depth> __global__ void k(int* x) { *x = Tree<Depth, 1>::size; }
+    extern "C" int run(int n) { return (n == 1 ? k<1> : k<20>)<<<1, 1>>>(0), 0; }
+"""
 ARITHMETIC = """
     template <int> __global__ void k(float* x, double* d) {
       x[0] = x[10] / x[11], x[1] = 1 / x[12], x[2] = x[13] * x[14] + x[15], x[3] = x[16] > x[17];
@@ -127,7 +136,8 @@ def test_threads_and_ranks_compile_a_kernel_once_between_them(work, kernels, pre
 def test_a_killed_rank_leaves_nobody_waiting(work, kernels, pretend, victim):
     first = start(work, kernels, "run_and_catch 3", env=pretend(90))
     assert "compiling" in first.stderr.readline()
-    (compiler,) = psutil.Process(first.pid).children()
+    (stand_in,) = psutil.Process(first.pid).children()
+    (compiler,) = stand_in.children()
     compiler.suspend()  # so that it cannot finish first
     second = start(work, kernels, "run 3", env=pretend(90))
     if victim == "rank":
@@ -139,6 +149,29 @@ def test_a_killed_rank_leaves_nobody_waiting(work, kernels, pretend, victim):
     assert launches(ended(second)) == [(SCALE[3], 1)]
     _, said = first.communicate(timeout=60)  # its compiler holds the pipe for as long as it lives
     assert victim == "rank" or "caught: gpubuild was stopped while it compiled" in said
+
+
+@pytest.mark.slow
+def test_a_launch_does_not_wait_for_the_other_kernels_and_nothing_outlives_it(work, pretend):
+    work.write("endless.cu", ENDLESS)
+    build(work, "endless.cu")
+    program = "import ctypes, os; ctypes.CDLL('./endless.so').run(1); os.close(2); input()"
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    marked = os.environ | pretend(90) | {"GPUBUILD_JOBS": "2", "GPUBUILD_SLOT_DIR": str(work.root)}
+
+    def running():
+        processes = psutil.process_iter(["environ"])
+        folders = {p: (p.info["environ"] or {}).get("GPUBUILD_SLOT_DIR") for p in processes}
+        return [p for p, folder in folders.items() if folder == str(work.root)]
+
+    with subprocess.Popen([sys.executable, "-c", program], cwd=work.root, env=marked, **pipes) as p:
+        assert b"compiling" in p.stderr.read()  # to its end, so nobody else holds it
+        assert ready(work, "endless.so")["ready"] == {"sm_90": 1}
+        left = running()
+        assert "cicc" in [each.name() for each in left]
+        p.stdin.write(b"\n")
+    psutil.wait_procs(left, timeout=8)
+    assert running() == []
 
 
 @pytest.mark.follows("gpubuild finish")

@@ -8,7 +8,7 @@ There are three ways to PTX, and from there the build's own ptxas and fatbinary 
 
 Linking is the quickest, unless instantiating all the kernels takes long, which only trying can
 show. So a source's first kernel is compiled alone, while other cores try to make the IR. Each makes
-a shard, with the kernels whose tags leave its remainder.
+a shard, with the kernels whose tags leave its remainder. The first launch does not wait for them.
 """
 
 from __future__ import annotations
@@ -39,10 +39,10 @@ from gpubuild.engine.waiting import stop, within
 T = TypeVar("T")
 
 _PTX, _CUBIN, _LOWERED, _IR = "unit.ptx", "unit.cubin", "unit.gpu", "unit.ltoir"
-# How much longer than the first kernel the IR may take, and still be waited for: whichever is more.
+# How much longer than the first kernel the IR may take before it is given up: whichever is more.
 # Heavy kernels share most of their templates, so the IR of all takes little longer than one does.
-_IR_GRACE_SECONDS = 5.0
-_IR_GRACE_SHARE = 0.2
+_IR_GRACE_SECONDS = 15.0
+_IR_GRACE_SHARE = 0.5
 # Every shard parses the whole source, so one with fewer kernels would gain nothing.
 _KERNELS_PER_SHARD = 24
 _MOST_SHARDS = 6
@@ -82,6 +82,8 @@ class SourceCompiler:
         self._tools = tools
         self._linker = linker
         self._texts: dict[str, Blob] = {}
+        # What `kernel` began for the sake of later kernels. The caller awaits it or stops it.
+        self.unfinished: list[asyncio.Future[None]] = []
 
     async def whole(self, code: str) -> Blob:
         arch = self._source.targets[code].arch
@@ -98,26 +100,30 @@ class SourceCompiler:
                 shards = None  # the cache was trimmed
             elif shard and (ptx := await self._linked(arch, Blob(*shard), name)):
                 return await self._fatbin_apart(code, ptx, name)
-        tries_ir = shards is None and self._suits_lto(arch)
-        making_ir = [asyncio.ensure_future(self._make_ir(code, spare_cores))] if tries_ir else []
-        started = time.monotonic()
-        try:
-            made = await self._alone(arch, name)
-            fatbin = await self._fatbin_apart(code, made[_PTX], name) if made else None
-            if fatbin and making_ir:
-                await self._keep_ir_if_quick(arch, making_ir[0], time.monotonic() - started)
-            return fatbin
-        finally:
-            await stop(making_ir)
+        alone = asyncio.ensure_future(self._fatbin_alone(code, name))
+        if shards is None and self._suits_lto(arch):
+            trying = self._keep_ir_if_quick(code, spare_cores, alone)
+            self.unfinished.append(asyncio.ensure_future(trying))
+        return await alone
+
+    async def _fatbin_alone(self, code: str, name: str) -> Blob | None:
+        made = await self._alone(self._source.targets[code].arch, name)
+        return await self._fatbin_apart(code, made[_PTX], name) if made else None
 
     async def _keep_ir_if_quick(
-        self, arch: str, making_ir: Awaitable[list[Blob | None]], kernel_seconds: float
+        self, code: str, spare_cores: int, first_kernel: asyncio.Future[Blob | None]
     ) -> None:
-        grace = max(_IR_GRACE_SECONDS, _IR_GRACE_SHARE * kernel_seconds)
-        shards: list[Blob | None] = []
-        with contextlib.suppress(asyncio.TimeoutError):
-            shards = await within(grace, making_ir)
-        self._store.save(self._ir_key(arch), [each and [each.digest, each.size] for each in shards])
+        key, started = self._ir_key(self._source.targets[code].arch), time.monotonic()
+        making_ir = asyncio.ensure_future(self._make_ir(code, spare_cores))
+        try:
+            if await asyncio.shield(first_kernel):
+                grace = max(_IR_GRACE_SECONDS, _IR_GRACE_SHARE * (time.monotonic() - started))
+                shards = await within(grace, making_ir)
+                self._store.save(key, [each and [each.digest, each.size] for each in shards])
+        except asyncio.TimeoutError:
+            self._store.save(key, [])
+        finally:
+            await stop([making_ir])
 
     def _read(self, blob: Blob) -> str:
         return self._store.read(blob).decode("latin-1")

@@ -1,6 +1,6 @@
 """A cold build on a Dask cluster of 8 workers, against one of a single worker.
 
-python benchmarks/cluster.py [--workers 8] [--files 104]
+python benchmarks/cluster.py [--workers 8] [--files 136]
 
 Each worker is a process with one thread on this machine, so it needs a core for each and some more.
 """
@@ -58,8 +58,8 @@ def cluster(folder: Path, workers: int) -> Iterator[str]:
         yield address
 
 
-def build(project: Path, sources: list[str], workers: int) -> tuple[float, int, bytes]:
-    """The seconds, the steps that workers ran, and the library."""
+def build(project: Path, sources: list[str], workers: int) -> tuple[float, bytes]:
+    """The seconds and the library."""
     command = [sys.executable, "-m", "gpubuild", "compile", *sources, "-o", "out.so"]
     command += ["--arch", "9.0", "--no-cache", "--report", "report.json", "--executor", "dask"]
     with cluster(project.parent / f"cluster{workers}", workers) as address:
@@ -71,17 +71,18 @@ def build(project: Path, sources: list[str], workers: int) -> tuple[float, int, 
     if done.returncode or "gpubuild: warning" in done.stderr:
         sys.exit(done.stderr)
     steps = json.loads((project / "report.json").read_text())["steps"]
-    return seconds, sum(bool(step["where"]) for step in steps), (project / "out.so").read_bytes()
+    work, sent = sum(step["seconds"] for step in steps), sum(bool(s["where"]) for s in steps)
+    print(f"{workers} workers: {seconds:.1f} s, for {work:.0f} s of steps; they ran {sent} steps")
+    return seconds, (project / "out.so").read_bytes()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=8)
-    parser.add_argument("--files", type=int, default=104)
+    parser.add_argument("--files", type=int, default=136)
     arguments = parser.parse_args()
     sources = [f"filter{n}.cu" for n in range(arguments.files)]
     print(f"{len(sources)} kernel files, {len(os.sched_getaffinity(0))} cores")
-    print("| workers | seconds | steps on workers |\n| --- | --- | --- |")
     results = []
     with tempfile.TemporaryDirectory() as temporary:
         project = Path(temporary, "project")
@@ -90,8 +91,7 @@ def main() -> None:
             (project / name).write_text(KERNEL.format(n=n))
         for workers in (arguments.workers, 1):
             results.append(build(project, sources, workers))
-            print(f"| {workers} | {results[-1][0]:.1f} | {results[-1][1]} |", flush=True)
-    (many, _, library), (one, _, reference) = results
+    (many, library), (one, reference) = results
     if library != reference:
         sys.exit("the two builds differ")
     print(f"{one / many:.1f}x faster, and the same bytes")

@@ -1,4 +1,4 @@
-"""The longest chain starts first, and a step that can use idle cores gets them."""
+"""The longest chain starts first, and a step that can use more cores gets them."""
 
 import asyncio
 import contextlib

@@ -20,12 +20,13 @@ from gpubuild.engine.cache.files import Files, any_touched_since, under
 from gpubuild.engine.cache.libraries import snapshot_libraries
 from gpubuild.engine.cache.lookup import Key, Snapshot, StepCache
 from gpubuild.engine.cache.store import Store
-from gpubuild.engine.cache.unlisted import LARGE_SET
 from gpubuild.engine.process import Cancellation, Outcome, collect_outputs, run_locally, write_input
 from gpubuild.engine.scratch import scratch_folder
 from gpubuild.engine.step import DEPFILE, Result, Step
 from gpubuild.environment import Environment
 from gpubuild.errors import ToolchainError
+
+_MANY_HEADERS = 100  # a shorter list is not worth waiting for a turn
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class LocalExecutor:
     _header_turn: threading.Lock = field(default_factory=threading.Lock)
 
     def _turn_for(self, paths: Sized) -> contextlib.AbstractContextManager[object]:
-        return self._header_turn if len(paths) > LARGE_SET else contextlib.nullcontext()
+        return self._header_turn if len(paths) > _MANY_HEADERS else contextlib.nullcontext()
 
     def execute(
         self, step: Step, key: Key, cancellation: Cancellation, on_wait: Callable[[], object]

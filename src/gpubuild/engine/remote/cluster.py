@@ -97,8 +97,7 @@ class Cluster:
             await within(_ANSWER_SECONDS, self._cleanup.aclose())
 
     async def _connect(self) -> Any:
-        # The import is slow, so do it on a thread while the build goes on preprocessing.
-        await asyncio.to_thread(importlib.import_module, "distributed")
+        # On a thread, beside a busy build, the import would take seconds while the workers idle.
         import dask
         from distributed import Client
 

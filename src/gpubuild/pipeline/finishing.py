@@ -113,6 +113,7 @@ def _compile(
     linker = find_lto_linker(tools, session.machine)
     spare = job_count(session.options) // len(wanted.targets) - 1
     session.announce(Note(f"compiling {subject}, at its first use"))
+    session.machine.store.wait_in_silence()  # it may wait for IR that the launch does not need
 
     async def records(engine: Engine, compiler: SourceCompiler) -> _Records:
         name, fatbins = kernel, list[Blob]()

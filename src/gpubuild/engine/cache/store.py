@@ -148,6 +148,10 @@ class Store:
         """From now on `has` checks content too, so that one pass finds all that is damaged."""
         self._suspicious = True
 
+    def wait_in_silence(self) -> None:
+        """From now on a long wait for another process is not reported."""
+        self._on_long_wait = lambda text: None
+
     def leave_cache(self) -> None:
         """From now on use only the spill folder, which no other process trims."""
         self._roots = self._writable = self._roots[-1:]

@@ -174,6 +174,16 @@ def test_a_launch_does_not_wait_for_the_other_kernels_and_nothing_outlives_it(wo
     assert running() == []
 
 
+@pytest.mark.slow
+def test_the_next_launch_neither_waits_for_unfinished_ir_nor_speaks_of_it(work, pretend):
+    slower = ENDLESS.replace("n == 1 ? k<1> :", "n == 1 ? k<1> : n == 2 ? k<16> :")
+    work.write("endless.cu", slower)
+    build(work, "endless.cu")
+    program = "import ctypes; run = ctypes.CDLL('./endless.so').run; run(1); run(2)"
+    done = work.run(sys.executable, "-c", program, env=pretend(90) | {"GPUBUILD_JOBS": "4"})
+    assert len(launches(done)) == len(compiled(done)) == len(done.stderr.splitlines()) == 2
+
+
 @pytest.mark.follows("gpubuild finish")
 def test_without_jit_only_what_is_in_the_cache_runs(work, kernels, pretend):
     forbidden = pretend(90) | {"GPUBUILD_NO_JIT": "1"}

@@ -1,6 +1,7 @@
 """The launcher in front of nvcc gives what nvcc gives."""
 
 import os
+import sys
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -19,6 +20,17 @@ __global__ void fill(int* out) {
 }
 const char* file = __FILE__;
 extern "C" int answer() { return FROM_FLAGS; }
+"""
+LAUNCHER_WITH_LATE_CUDAFE = """
+import asyncio, runpy
+from gpubuild.engine import Engine
+
+async def run_late(engine, step, run=Engine.run):
+    await asyncio.sleep(2 if step.tool == "cudafe++" else 0)
+    return await run(engine, step)
+
+Engine.run = run_late
+runpy.run_module("gpubuild.launcher", run_name="__main__")
 """
 
 
@@ -83,6 +95,16 @@ def test_a_failure_has_nvccs_status_and_last_words(work, toolkit, code, flags):
     said = launch(work, toolkit.nvcc, *flags, "-c", "k.cu", status=plain.returncode)
     assert plain.stderr.splitlines()[-1] in said
     assert not (work.root / "k.o").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host_code", ["", "int f() { return absent; }"])
+def test_the_failure_is_nvccs_though_cicc_fails_first(work, toolkit, host_code):
+    work.write("k.cu", f"#ifdef __CUDA_ARCH__\nint g = mistyped;\n#endif\n{host_code}\n")
+    command = (toolkit.nvcc, "-c", "k.cu")
+    plain = work.run(*command, status=None)
+    ours = work.run(sys.executable, "-c", LAUNCHER_WITH_LATE_CUDAFE, *command, status=None)
+    assert plain.returncode and (ours.returncode, ours.stderr) == (plain.returncode, plain.stderr)
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from gpubuild.backends.cuda.deferrable import obstacle
 from gpubuild.backends.cuda.device import FATBIN, STUB, DeviceSteps, PassOutput
 from gpubuild.backends.cuda.flags import is_relocatable
 from gpubuild.backends.cuda.host_lines import MovableText, movable_text
-from gpubuild.backends.cuda.recipe import PLACEHOLDER_PREFIX
+from gpubuild.backends.cuda.recipe import PLACEHOLDER_PREFIX, DevicePass
 from gpubuild.backends.cuda.setup import Setup
 from gpubuild.backends.cuda.stubs import with_fixed_names, without_lines
 from gpubuild.backends.host import flags as hostflags
@@ -124,6 +124,19 @@ class SplitUnit(TextUnit):
             as_assembly=as_assembly,
         )
 
+    def _cudafe_step(self, engine: Engine, host_view: Blob) -> Step:
+        cudafe = self._recipe.cudafe
+        return self._device.front_end_step(engine, cudafe, host_view, [_HOST_CODE], 1.8)
+
+    async def _cicc(self, engine: Engine, text: Text, device: DevicePass) -> Result:
+        try:
+            return await self._device.cicc(engine, text, device)
+        except StepFailed:
+            # The launcher fails as nvcc does, which runs cudafe++ first and stops at its errors.
+            if self._setup.extension.front_door == "launcher":
+                await engine.run(self._cudafe_step(engine, text.views["host"][TEXT]))
+            raise
+
     async def _host(
         self,
         engine: Engine,
@@ -135,10 +148,8 @@ class SplitUnit(TextUnit):
         has_real_lines: bool = True,
     ) -> tuple[Blob, str]:
         """The host object and its warnings. With no `fatbin` it only refers to one."""
-        cudafe = self._recipe.cudafe
-        step = self._device.front_end_step(engine, cudafe, host_view, [_HOST_CODE], 1.8)
         try:
-            front = await engine.run(step)
+            front = await engine.run(self._cudafe_step(engine, host_view))
         except StepFailed:
             # `load_inline` lists every error, and only cicc finds those of device templates.
             # Other builds show the first error, which is not worth waiting minutes for cicc.
@@ -217,7 +228,7 @@ class SplitUnit(TextUnit):
             return await self._plain.compile(engine)
         # Chains shield the tasks that they share, or one's failure would read as a cancellation.
         devices = self._recipe.devices
-        ciccs = {d.arch: asyncio.ensure_future(self._device.cicc(engine, text, d)) for d in devices}
+        ciccs = {d.arch: asyncio.ensure_future(self._cicc(engine, text, d)) for d in devices}
         passes = [self._device.images(engine, device, ciccs[device.arch]) for device in devices]
         fatbin = asyncio.ensure_future(self._device.fatbin(engine, passes))
         stub = ciccs[self._recipe.stub_maker.arch]

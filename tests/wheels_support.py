@@ -44,8 +44,10 @@ def library(code, *flags):
 
 def write_torch(folder, version, cuda=None):
     """`at::get_num_threads` gives its minor release, which shows the torch that a module sees."""
-    code = f"#define RELEASE {version.split('.')[1]}\n{TORCH_LIBRARY}"
-    empty = library("")
+    minor = version.split(".")[1]
+    code = f"#define RELEASE {minor}\n{TORCH_LIBRARY}"
+    # uv hard-links equal files, so installing one release would touch the libraries of another.
+    empty = library(f"int torch_release = {minor};")
     files = {
         "torch/__init__.py": TORCH_INIT,
         "torch/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\nhip = None\n",

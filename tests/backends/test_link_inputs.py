@@ -4,7 +4,7 @@ import pytest
 
 from support import ran
 
-pytestmark = pytest.mark.toolchains
+pytestmark = pytest.mark.backends
 
 ANSWER = 'extern "C" int part();\nextern "C" int answer() { return part(); }\n'
 

@@ -38,9 +38,11 @@ def nested(work):
     return lambda text: work.write("sub/outer", text)
 
 
-@pytest.mark.parametrize(
-    "compiler", ["g++", pytest.param("clang++-16", marks=pytest.mark.toolchains)]
-)
+@pytest.fixture(params=["gcc", pytest.param("clang", marks=pytest.mark.toolchains)])
+def compiler(request, toolchain):
+    return "g++" if request.param == "gcc" else toolchain("llvm") / "usr/lib/llvm-19/bin/clang++"
+
+
 @pytest.mark.parametrize("text", HOST_TEXTS)
 def test_the_host_compiler_agrees(work, nested, compiler, text):
     nested("@inner")

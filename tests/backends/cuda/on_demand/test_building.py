@@ -23,9 +23,10 @@ from on_demand_support import (
 
 from gpubuild.backends.cuda.on_demand.archive import Archive, pack
 from gpubuild.backends.cuda.on_demand.runtime_calls import unknown_calls
-from gpubuild.backends.cuda.toolkit import default_toolkit
+from gpubuild.backends.cuda.toolkit import choose_toolkit, default_toolkit
 from gpubuild.environment import Environment
 from gpubuild.events import Note, StepFinished
+from gpubuild.machine.machine import Machine
 from gpubuild.model import Extension, Options, Project, Source
 from gpubuild.pipeline.deferred_sources import read_descriptions
 from gpubuild.pipeline.on_demand_advice import advise_on_demand
@@ -121,7 +122,8 @@ def test_a_library_of_format_1_is_still_served(work):
 )
 def test_each_call_of_the_toolkit_that_takes_a_kernel_has_a_wrapper(work, name):
     home = {"CUDA_HOME": str(REPOSITORY / ".toolchains" / name)} if name else {}
-    toolkit = default_toolkit(Environment.current().with_variables(home))
+    with Machine.temporary(Environment.current().with_variables(home)) as machine:
+        toolkit = choose_toolkit(machine, None, machine.host().program.path)
     header = toolkit.find_header("cuda_runtime_api.h").read_text("latin-1")
     calls = REPOSITORY / "src/gpubuild/backends/cuda/on_demand/runtime/calls.cpp"
     text = work.run("c++", "-E", *(f"-I{each}" for each in toolkit.include_dirs), calls).stdout

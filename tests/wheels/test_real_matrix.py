@@ -49,7 +49,9 @@ def build_twice(work, folder):
             if is_first:
                 assert steps(torch, PYTHONS[0], "ptxas") and not steps(torch, PYTHONS[1], "ptxas")
             else:
-                assert not any(steps(torch, python) for python in PYTHONS)
+                # uv's hard links for the second Python gave torch's libraries a new ctime.
+                assert steps(torch, PYTHONS[0]) == steps(torch, PYTHONS[0], "link")
+                assert not steps(torch, PYTHONS[1])
 
 
 def test_six_wheels_of_each_are_built_once_and_installed_by_pip_and_uv(work, monkeypatch):

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import importlib.util
 import json
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import fsspec
 import pytest
 from engine_support import COMPILE, LOCAL_TOOLS, SOURCES, Build, write_kernel, write_project
+from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from gpubuild.engine.remote import shared
@@ -229,3 +231,23 @@ def test_uploads_that_never_end_are_given_up(stalling):
 def test_a_store_that_always_answers_slowly_is_given_up(stalling, monkeypatch):
     monkeypatch.setattr(shared, "_FAIR_SECONDS", 0)
     assert "slower than compiling" in use(stalling(0.02), lookups=2000)
+
+
+@pytest.mark.parametrize(("error", "logged"), [(ConnectionResetError, False), (KeyError, True)])
+def test_a_dropped_connection_costs_the_warning_and_no_traceback(caplog, error, logged):
+    async def write():
+        raise error
+
+    class Dropping(AsyncFileSystem):
+        protocol, cachable = "dropping", False
+
+        async def _pipe_file(self, path, data):
+            writer = asyncio.ensure_future(write())  # aiohttp, too, never reads this task's error
+            await asyncio.wait([writer])
+            del writer
+            raise ConnectionResetError
+
+    fsspec.register_implementation("dropping", Dropping, clobber=True)
+    assert "cannot be written" in use("dropping://cache", lookups=0)
+    gc.collect()
+    assert ("never retrieved" in caplog.text) == logged

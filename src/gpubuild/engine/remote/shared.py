@@ -46,6 +46,16 @@ def _in_background(work: Callable[[], T]) -> concurrent.futures.Future[T]:
     return future
 
 
+def _log_unless_disconnected(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Log an error that no task awaited, as asyncio does, unless it is a lost connection.
+
+    When a server goes away, aiohttp leaves such an error in the task that was writing to it. The
+    request fails too, and that gives the build's one warning.
+    """
+    if not isinstance(context.get("exception"), ConnectionError):
+        loop.default_exception_handler(context)
+
+
 class SharedCache:
     """One build's use of the shared cache. It connects only when a step misses the local cache."""
 
@@ -141,6 +151,10 @@ class SharedCache:
         if self._filesystem_and_root is None:
             self._filesystem_and_root = fsspec.core.url_to_fs(self._url)
         filesystem, root = self._filesystem_and_root
+        # fsspec has one loop for the whole program, so a handler of the program's own stays.
+        loop = filesystem.loop if filesystem.async_impl else None
+        if loop and not loop.get_exception_handler():
+            loop.set_exception_handler(_log_unless_disconnected)
         return filesystem, f"{root.rstrip('/')}/v{VERSION}/{key[:2]}/{key}"
 
     def _download(self, key: str, outputs: tuple[str, ...]) -> Bundle | None:

@@ -56,6 +56,18 @@ def _log_unless_disconnected(loop: asyncio.AbstractEventLoop, context: dict[str,
         loop.default_exception_handler(context)
 
 
+def _open_store(url: str) -> tuple[Any, str]:
+    """Return the fsspec file system for `url`, and the path of the cache in it."""
+    import fsspec
+
+    filesystem, root = fsspec.core.url_to_fs(url)
+    # fsspec has one loop for the whole program, so a handler of the program's own stays.
+    loop = filesystem.loop if filesystem.async_impl else None
+    if loop and not loop.get_exception_handler():
+        loop.set_exception_handler(_log_unless_disconnected)
+    return filesystem, root
+
+
 class SharedCache:
     """One build's use of the shared cache. It connects only when a step misses the local cache."""
 
@@ -146,15 +158,9 @@ class SharedCache:
 
     def _locate(self, key: str) -> tuple[Any, str]:
         """Return the fsspec file system, and the path in it of the entry for `key`."""
-        import fsspec
-
         if self._filesystem_and_root is None:
-            self._filesystem_and_root = fsspec.core.url_to_fs(self._url)
+            self._filesystem_and_root = _open_store(self._url)
         filesystem, root = self._filesystem_and_root
-        # fsspec has one loop for the whole program, so a handler of the program's own stays.
-        loop = filesystem.loop if filesystem.async_impl else None
-        if loop and not loop.get_exception_handler():
-            loop.set_exception_handler(_log_unless_disconnected)
         return filesystem, f"{root.rstrip('/')}/v{VERSION}/{key[:2]}/{key}"
 
     def _download(self, key: str, outputs: tuple[str, ...]) -> Bundle | None:
